@@ -6,10 +6,10 @@
 __all__ = ['MACHINE_OPTIONS', 'Config', 'validated']
 
 # %% ../nbs/library/config.ipynb #02dda8b3
+import json
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from .errors import UserError, suggest
-from .settings import DEVICES
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -23,11 +23,17 @@ from pydantic import (
 from pydantic import NonNegativeFloat as Weight
 from pydantic import NonNegativeInt as Count
 
+from .errors import UserError, suggest
+from .settings import DEVICES
+
 # %% ../nbs/library/config.ipynb #cd95ed64
 def _listed(value: object) -> object:
     """Accept `3,6,9` and `[3, 6, 9]`, as a command line gives them, and a lone number."""
     if isinstance(value, str):
-        return [part.strip(" '\"") for part in value.strip("[]() ").split(",") if part.strip()]
+        with suppress(ValueError):  # in JSON, a class name may hold a comma
+            if isinstance(listed := json.loads(value), list):
+                return listed
+        return [part.strip(" '\"") for part in value.strip("[] ").split(",") if part.strip()]
     return [value] if isinstance(value, int | float) else value
 
 
@@ -142,6 +148,7 @@ class Config(BaseModel):
                 len(self.stage_weights) == len(ends) and min(self.stage_weights) > 0
             ),
             f"stages must lie between 1 and {len(ends)}": max(self.stages) <= len(ends),
+            "score_test=false needs a val_share above 0": self.score_test or self.val_share > 0,
             "batch_size must be a multiple of processes": self.batch_size % self.processes == 0,
             "accumulate times processes must not exceed batch_size": (
                 self.accumulate * self.processes <= self.batch_size

@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import webencodings
+
 from .errors import UserError
 
 # %% ../nbs/library/files.ipynb #d3db04fd

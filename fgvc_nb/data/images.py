@@ -14,9 +14,10 @@ from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from ..errors import UserError, one_line
 from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from ..errors import UserError, one_line
 
 # %% ../../nbs/library/images.ipynb #633935ec
 MAX_PIXELS = 500_000_000

@@ -12,10 +12,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-from ..errors import UserError
-from ..files import write_json
+from .store import ahead
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
+
+from ..errors import UserError
+from ..files import write_json
 
 # %% ../../nbs/library/murals.ipynb #b1f465bd
 DYNASTIES = tuple(f"dynasty {number}" for number in range(1, 7))
@@ -171,12 +173,17 @@ def write_murals(
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".painting-", dir=folder.parent) as scratch:
         root = Path(scratch, "murals")
-        for part, (split, count) in enumerate((("train", train), ("test", test))):
-            for dynasty, name in enumerate(DYNASTIES):
-                (root / split / name).mkdir(parents=True)
-                for own_seed in np.random.SeedSequence([seed, part, dynasty]).generate_state(count).tolist():
-                    mural = paint_mural(dynasty, own_seed, style)  # the file's name gives its mask back
-                    Image.fromarray(mural.pixels).save(root / split / name / f"{own_seed}.jpg", quality=92)
+
+        def paint_class(part: int, split: str, count: int, dynasty: int) -> None:
+            (home := root / split / DYNASTIES[dynasty]).mkdir(parents=True)
+            for own_seed in np.random.SeedSequence([seed, part, dynasty]).generate_state(count).tolist():
+                mural = paint_mural(dynasty, own_seed, style)  # the file's name gives its mask back
+                Image.fromarray(mural.pixels).save(home / f"{own_seed}.jpg", quality=92)
+
+        parts = [(0, "train", train), (1, "test", test)]
+        list(
+            ahead(lambda job: paint_class(*job), [(*part, dynasty) for part in parts for dynasty in range(6)])
+        )
         write_json(root / SYNTHETIC_MARK, {"synthetic": True, "seed": seed} | asdict(style or MuralStyle()))
         try:
             root.rename(folder)

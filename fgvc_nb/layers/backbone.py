@@ -10,9 +10,10 @@ from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from ..errors import UserError
 from .pretrained import load_vit
-from torch import Tensor, nn
 
 # %% ../../nbs/lessons/02_vit.ipynb #4ab11be8
 def class_row(q: Tensor, k: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -10,9 +10,10 @@ import logging
 from typing import Any
 
 import timm
+from timm.models.vision_transformer import Block, VisionTransformer
+
 from ..errors import UserError, one_line, suggest
 from ..settings import load_settings
-from timm.models.vision_transformer import Block, VisionTransformer
 
 # %% ../../nbs/library/pretrained.ipynb #7a087551
 def load_vit(name: str, image_size: int, pretrained: bool = True) -> Any:

@@ -8,8 +8,9 @@ __all__ = ['fit_head']
 # %% ../../nbs/library/probe.ipynb #03ec6e88
 import torch
 import torch.nn.functional as F
-from .heads import Head
 from torch import Tensor
+
+from .heads import Head
 
 # %% ../../nbs/library/probe.ipynb #8ba4db03
 @torch.enable_grad()

@@ -4,6 +4,8 @@
 __all__ = ['fram_weights', 'FramViT']
 
 # %% ../../nbs/lessons/08_fram_vit.ipynb #3f0236a3
+from torch import Tensor, nn
+
 from ..config import Config
 from ..errors import UserError
 from ..layers.amccl import AMCCL
@@ -12,7 +14,6 @@ from ..layers.backbone import Backbone, Features, Inserts, Keep, Rows
 from ..layers.ctra import CTRA, PairwiseCTRA
 from ..layers.freqca import FreqCA
 from .method import Method, Output, Targets, kept_side, normalised
-from torch import Tensor, nn
 
 # %% ../../nbs/lessons/08_fram_vit.ipynb #8a2d2d85
 def fram_weights(config: Config, depth: int) -> tuple[dict[str, float], dict[str, float]]:
@@ -40,6 +41,8 @@ class FramViT(Method):
             return CTRA(dim, c.ctra_scale, printed=c.ctra_form == "printed")
 
         freqca_layers = backbone.layers(c.freqca_layers, (3, 6, 9)) if c.freqca else []
+        if backbone.depth in freqca_layers and not c.aof:
+            raise UserError(f"FreqCA after the last layer, {backbone.depth}, has no effect without AOF.")
         ctra_layers = backbone.layers(c.ctra_layers, (6, 9, 12)) if c.ctra else []
         self.freqca = nn.ModuleDict(
             {str(n): FreqCA(dim, c.freqca_reduction, c.freqca_gate) for n in freqca_layers}

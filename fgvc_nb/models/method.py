@@ -12,10 +12,11 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from ..config import Config
 from ..layers.backbone import Backbone, Features, Keep, Rows
 from ..layers.heads import Heads
-from torch import Tensor, nn
 
 # %% ../../nbs/library/method.ipynb #48c4d45f
 @dataclass

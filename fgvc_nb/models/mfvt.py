@@ -7,10 +7,11 @@ __all__ = ['fuse', 'binary_cross_entropy', 'MFVT']
 from collections.abc import Mapping
 
 import torch
+from torch import Tensor
+
 from ..config import Config
 from ..layers.backbone import Backbone, Features, Keep, Rows
 from .method import Method, normalised
-from torch import Tensor
 
 # %% ../../nbs/lessons/09_mfvt.ipynb #2900b545
 def fuse(stages: Mapping[int, Tensor]) -> dict[str, Tensor]:

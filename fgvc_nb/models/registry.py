@@ -9,6 +9,7 @@ __all__ = ['METHODS', 'build_model']
 from collections.abc import Callable
 
 import torch
+
 from ..config import Config
 from ..errors import UserError
 from ..layers.backbone import Backbone

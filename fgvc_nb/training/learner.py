@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
 from ..config import Config
 from ..layers.backbone import Keep
 from ..models.method import Method, kept_side
 from .machine import Machine
 from .mixing import Mixer
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 # %% ../../nbs/lessons/11_training.ipynb #c9017d8e
 def schedule(step: int, steps: int, warmup: int) -> float:
@@ -70,7 +71,7 @@ class Learner:
         )
         self.scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.dtype == torch.float16)
         self.mixer = Mixer(self.config, model.classes, model.backbone.side)
-        self.shared = DistributedDataParallel(model) if machine.world > 1 else None
+        self.shared = DistributedDataParallel(model, broadcast_buffers=False) if machine.world > 1 else None
 
     def step(self, step: int, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
         """Update number `step`. Returns the loss terms, and `accuracy`, without waiting for the device."""

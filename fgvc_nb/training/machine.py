@@ -8,6 +8,7 @@ __all__ = ['T', 'Machine', 'pick_device', 'pick_dtype', 'pick_machine', 'joined'
 # %% ../../nbs/library/machine.ipynb #83565ad4
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -16,9 +17,11 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from ..errors import UserError
-from ..settings import load_settings
 from torch import Tensor
+from tqdm import tqdm
+
+from ..errors import UserError, printable
+from ..settings import load_settings
 
 # %% ../../nbs/library/machine.ipynb #cb1ef18b
 T = TypeVar("T")
@@ -57,6 +60,12 @@ class Machine:
         if self.world > 1:
             dist.all_reduce(raised)
         return raised.bool().tolist()
+
+    def say(self, *lines: str) -> None:
+        """Print once, however many processes there are, and above any progress bar."""
+        if self.rank == 0:
+            tqdm.write(printable("\n".join(lines)))
+            sys.stdout.flush()
 
     def describe(self) -> str:
         """The hardware and precision, in words."""

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+
 from ..config import Config
 from ..layers.backbone import Features, Keep, Rows, thin
 from ..models.method import Targets
-from torch import Tensor
 
 # %% ../../nbs/lessons/10_ramix.ipynb #a65aa362
 @dataclass(frozen=True)
