@@ -161,15 +161,7 @@ class Config(BaseModel):
 
 
 # These describe the machine, not the experiment: a run may resume with other values.
-MACHINE_OPTIONS = (
-    "device",
-    "precision",
-    "accumulate",
-    "processes",
-    "threads",
-    "scratch_gb",
-    "checkpoint_minutes",
-)
+MACHINE_OPTIONS = ("device", "precision", "accumulate", "processes", "threads", "scratch_gb", "checkpoint_minutes")
 
 
 def validated(options: dict[str, Any]) -> Config:

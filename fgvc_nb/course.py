@@ -16,13 +16,9 @@ from .errors import UserError
 def copy_notebooks(folder: str | Path) -> Path:
     """Copy the lessons, experiments and manual to a new or empty folder."""
     folder, package = Path(folder).expanduser(), Path(str(files("fgvc_nb")))
-    source = (
-        package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "nbs"
-    )  # wheel, checkout
+    source = package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "nbs"  # wheel, checkout
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(
-            f"{folder} exists and is not empty. Name a new folder, so that your work stays as it is."
-        )
+        raise UserError(f"{folder} exists and is not empty. Name a new folder, so that your work stays as it is.")
     if folder.resolve().is_relative_to(source.resolve()):
         raise UserError(f"{folder} lies inside the notebooks themselves.")
     # Contents only: an installed package may be read-only, and the copies are for editing.

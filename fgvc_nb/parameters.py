@@ -39,6 +39,4 @@ def reject_undeclared(namespace: Mapping[str, Any], before: Iterable[str], decla
     known = sorted(name for name in set(declared) - set(before) - ours if not name.startswith("_"))
     for name in sorted(namespace.keys() - set(declared) - ours):
         if not name.startswith("_"):
-            raise UserError(
-                f"Unknown parameter '{name}'.{suggest(name, known)} Other options go in 'options'."
-            )
+            raise UserError(f"Unknown parameter '{name}'.{suggest(name, known)} Other options go in 'options'.")

@@ -63,9 +63,7 @@ PRINTED: Options = {
 def configure(dataset: str = "", /, **options: Any) -> Config:
     """The configuration for `options` on the named benchmark. `None` leaves an option to the recipe."""
     given = {key.strip().lower().replace("-", "_"): value for key, value in options.items()}
-    given = {
-        key: value for key, value in given.items() if value is not None or key not in Config.model_fields
-    }
+    given = {key: value for key, value in given.items() if value is not None or key not in Config.model_fields}
     names = validated({key: given[key] for key in ("method", "recipe", "reading") if key in given})
     for kind, name, known in (("method", names.method, METHOD_DEFAULTS), ("recipe", names.recipe, RECIPES)):
         if name not in known:

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from PIL import Image
+from tqdm import tqdm
+
 from .pages import write_page
 from ..data.audit import inspect, readable
 from ..data.collection import Collection
 from ..data.sources import open_data
 from ..data.splits import settle_split
 from ..data.store import PixelStore
-from PIL import Image
-from tqdm import tqdm
-
 from ..errors import UserError
 from ..recipes import configure
 from ..settings import load_settings
@@ -39,9 +39,7 @@ class Checked:
         """All of it for a terminal, with the counts of at most `most` classes."""
         table = counts(self.data).to_string(max_rows=most)
         lines = [self.data.summary(), table, *(f"Note: {note}" for note in self.data.notes)]
-        lines += [f"Problem: {problem}" for problem in self.problems] or [
-            "Nothing stands in the way of training."
-        ]
+        lines += [f"Problem: {problem}" for problem in self.problems] or ["Nothing stands in the way of training."]
         return "\n".join([*lines, f"Contact sheet: {self.sheet}"])
 
 

@@ -9,18 +9,17 @@ __all__ = ['evaluate']
 from pathlib import Path
 from typing import Any
 
+from ..config import MACHINE_OPTIONS
 from ..data.collection import Collection
 from ..data.sources import open_data
 from ..data.splits import mark_counted
 from ..data.store import PixelStore
-from ..training.fitting import audited
-from ..training.runs import Run, load_run
-from ..training.scoring import predict_rows, score
-
-from ..config import MACHINE_OPTIONS
 from ..errors import UserError, some
 from ..recipes import configure, only
+from ..training.fitting import audited
 from ..training.machine import memory_advice, pick_machine
+from ..training.runs import Run, load_run
+from ..training.scoring import predict_rows, score
 
 # %% ../../nbs/library/evaluating.ipynb #9fe8006e
 _READING = ("classes", "path_column", "label_column", "split_column", "group_column", "skip_unreadable")
@@ -43,9 +42,7 @@ def evaluate(run: str | Path | Run, data: str | Path | None = None, **options: A
         pictures, _ = audited(pictures, store, machine)
         split = run.split
         pictures = mark_counted(pictures, split[split["split"] == "train"], "test")
-        predictions = predict_rows(
-            run.model().to(machine.device), run.classes, store, pictures.table, machine
-        )
+        predictions = predict_rows(run.model().to(machine.device), run.classes, store, pictures.table, machine)
     return score(predictions) | {"synthetic": pictures.synthetic, "notes": list(pictures.notes)}
 
 # %% ../../nbs/library/evaluating.ipynb #05b9234e
@@ -53,9 +50,7 @@ def _own_split(run: Run) -> Collection:
     root, about = Path(run.data["root"]), run.data
     if not root.is_dir():
         raise UserError(f"The run's data is no longer at {root}. Name it: fgvc-nb evaluate RUN DATA.")
-    return Collection(
-        root, run.split.assign(counted=True), about["layout"], about["benchmark"], about["synthetic"]
-    )
+    return Collection(root, run.split.assign(counted=True), about["layout"], about["benchmark"], about["synthetic"])
 
 
 def _to_score(data: Collection, run: Run, subset: bool) -> Collection:

@@ -13,13 +13,13 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import torch
-from .plotting import draw_pictures, literal, overlay, style, to_svg
-from ..training.runs import Run
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from .plotting import draw_pictures, literal, overlay, style, to_svg
 from ..data.images import read_pixels
 from ..data.views import view
+from ..training.runs import Run
 
 # %% ../../nbs/library/figures.ipynb #27b5f16d
 def headline(run: Run) -> str:
@@ -39,9 +39,7 @@ def curves(run: Run) -> Figure:
     loss, top1 = figure.subplots(1, 2)
     loss.plot(history["epoch"], history["loss"], "o-", color="black", label="total")
     for i, column in enumerate(history.filter(like="loss_")):
-        loss.plot(
-            history["epoch"], history[column], ".--" if i < 6 else "x:", color=f"C{i % 6}", label=column[5:]
-        )
+        loss.plot(history["epoch"], history[column], ".--" if i < 6 else "x:", color=f"C{i % 6}", label=column[5:])
     loss.set(xlabel="epoch", ylabel="training loss", ylim=(0, None))
     loss.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     for column, label in (("train_top1", "training batches, as augmented"), ("val_top1", "validation")):
@@ -64,9 +62,7 @@ def head_accuracies(run: Run) -> Figure:
         colour = "C1" if row is scores else "C0"
         ax.plot([100 * end for end in row["interval"]], [name, name], color=colour)
         ax.plot(100 * row["top1"], name, "o", color=colour)
-        ax.annotate(
-            f"{100 * row['top1']:.1f}", (100 * row["interval"][1], name), (5, -3), textcoords="offset points"
-        )
+        ax.annotate(f"{100 * row['top1']:.1f}", (100 * row["interval"][1], name), (5, -3), textcoords="offset points")
     ax.set(xlabel=f"{headline(run)} accuracy (%) with its 95% interval", ylim=(len(rows) - 0.5, -0.5))
     ax.margins(x=0.1)
     return figure
@@ -81,9 +77,7 @@ def confusion(run: Run, most: int = 20) -> Figure:
     names = [name for name in classes if name in worst]
     shown = rows[rows["label"].isin(names) & rows["predicted"].isin(names)]
     counts = (
-        pd.crosstab(shown["label"], shown["predicted"])
-        .reindex(index=names, columns=names, fill_value=0)
-        .to_numpy()
+        pd.crosstab(shown["label"], shown["predicted"]).reindex(index=names, columns=names, fill_value=0).to_numpy()
     )
 
     labels = [literal(name) for name in names]
@@ -116,9 +110,7 @@ def attention(run: Run, count: int = 5) -> Figure:
         overlay(image, heat, top=float(heat.quantile(0.97)))
         for image, heat in zip(images, last.mean(1).unflatten(1, found.grid), strict=True)
     ]
-    said = [
-        f"said, at {p:.0%}:\n{name}" for name, p in zip(rows["predicted"], rows["probability"], strict=True)
-    ]
+    said = [f"said, at {p:.0%}:\n{name}" for name, p in zip(rows["predicted"], rows["probability"], strict=True)]
     figure = Figure(figsize=(2.1 * len(rows), 4.9))
     draw_pictures(figure, [*images, *maps], [*rows["label"], *said], len(rows))
     return figure

@@ -17,19 +17,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 import torch
 import torch.nn.functional as F
+from cycler import cycler
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 from torch import Tensor
 
 # %% ../../nbs/library/plotting.ipynb #5bbc2430
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
-_CJK_FONTS = (
-    "Noto Sans CJK SC",
-    "Noto Sans CJK JP",
-    "Microsoft YaHei",
-    "Hiragino Sans GB",
-    "Arial Unicode MS",
-)
+_CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Microsoft YaHei", "Hiragino Sans GB", "Arial Unicode MS")
 
 
 @cache
@@ -40,7 +35,7 @@ def style() -> Any:
         "font.family": ["DejaVu Sans", *(name for name in _CJK_FONTS if name in installed), "sans-serif"],
         "font.size": 9,
         "axes.titlesize": 9.5,
-        "axes.prop_cycle": plt.cycler(color=COLOURS),
+        "axes.prop_cycle": cycler(color=COLOURS),
         "axes.spines.top": False,
         "axes.spines.right": False,
         "legend.frameon": False,
@@ -78,15 +73,11 @@ def overlay(image: Tensor, heat: Tensor, top: float | None = None, opacity: floa
     heat = heat.detach().float().cpu()
     scaled = heat / max(float(heat.max()) if top is None else top, 1e-12)
     large = F.interpolate(scaled[None, None], tuple(image.shape[1:]), mode="nearest-exact")[0, 0]
-    colours = (
-        255 * torch.from_numpy(mpl.colormaps["viridis"](large.numpy())[..., :3]).permute(2, 0, 1).float()
-    )
+    colours = 255 * torch.from_numpy(mpl.colormaps["viridis"](large.numpy())[..., :3]).permute(2, 0, 1).float()
     return torch.lerp(image.float().mean(0, keepdim=True).expand(3, -1, -1), colours, opacity)
 
 
-def draw_pictures(
-    figure: Figure, images: Sequence[Tensor] | Tensor, titles: Sequence[str], columns: int
-) -> None:
+def draw_pictures(figure: Figure, images: Sequence[Tensor] | Tensor, titles: Sequence[str], columns: int) -> None:
     """Fill a figure with (3, H, W) pictures from 0 to 255, or (H, W) maps, which get their own colour scale."""
     axes = figure.subplots(-(-len(images) // columns), columns, squeeze=False).ravel()
     for ax in axes:
@@ -98,9 +89,7 @@ def draw_pictures(
         ax.set_title("\n".join(literal(line) for line in title.split("\n")))
 
 
-def show(
-    images: Sequence[Tensor] | Tensor, titles: Sequence[str] = (), columns: int = 6, title: str = ""
-) -> None:
+def show(images: Sequence[Tensor] | Tensor, titles: Sequence[str] = (), columns: int = 6, title: str = "") -> None:
     """Show pictures or maps in rows."""
     columns = min(columns, len(images))
     side, rows = min(2.3, 9.6 / columns), -(-len(images) // columns)

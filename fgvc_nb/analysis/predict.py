@@ -14,18 +14,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from ..data.store import ahead
-from ..data.walking import is_picture, walk
-from ..training.runs import Run, load_run
-from ..training.scoring import bar
 from torch import Tensor
 
 from ..data.images import UnreadableImage, read_pixels
+from ..data.store import ahead
 from ..data.views import view
+from ..data.walking import is_picture, walk
 from ..errors import printable
 from ..files import csv_text
 from ..recipes import configure, only
 from ..training.machine import memory_advice, pick_machine
+from ..training.runs import Run, load_run
+from ..training.scoring import bar
 
 # %% ../../nbs/library/predicting.ipynb #9216f6a9
 @dataclass
@@ -61,9 +61,7 @@ def predict(run: str | Path | Run, paths: str | Path | Iterable[str | Path], **o
         except UnreadableImage as error:
             return error
 
-    loaded = zip(
-        files, bar(ahead(load, files, config.threads), "predicting", len(files), machine), strict=True
-    )
+    loaded = zip(files, bar(ahead(load, files, config.threads), "predicting", len(files), machine), strict=True)
     while chunk := list(islice(loaded, config.batch_size)):
         answer.problems += [str(item) for _, item in chunk if isinstance(item, UnreadableImage)]
         if not (good := [(file, item) for file, item in chunk if isinstance(item, Tensor)]):
@@ -73,10 +71,7 @@ def predict(run: str | Path | Run, paths: str | Path | Iterable[str | Path], **o
                 min(5, len(run.classes))
             )
         for (file, _), values, indices in zip(good, best.values.tolist(), best.indices.tolist(), strict=True):
-            top = [
-                {"label": run.classes[i], "probability": round(p, 6)}
-                for i, p in zip(indices, values, strict=True)
-            ]
+            top = [{"label": run.classes[i], "probability": round(p, 6)} for i, p in zip(indices, values, strict=True)]
             answer.results.append({"path": str(file), **top[0], "top": top})
     return answer
 

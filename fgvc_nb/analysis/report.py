@@ -30,11 +30,7 @@ _SECTIONS = [
         "Yellow patches had the most attention in the last layer. That is a hint at the model's reasons, not a proof.",
         attention,
     ),
-    (
-        "What it confused",
-        "Each number counts pictures. Those on the diagonal were classed correctly.",
-        confusion,
-    ),
+    ("What it confused", "Each number counts pictures. Those on the diagonal were classed correctly.", confusion),
     (
         "Accuracy of each head",
         "A head is a small classifier on one part of the model; the prediction is their weighted vote.",
@@ -53,10 +49,7 @@ def write_report(run: Run) -> Path:
     split, metrics = headline(run), run.metrics
     notes = run.data["notes"]
     if run.data["benchmark"] in ("cub", "dogs"):
-        notes = [
-            *notes,
-            "This set overlaps ImageNet, so a pretrained backbone has seen some of its test pictures.",
-        ]
+        notes = [*notes, "This set overlaps ImageNet, so a pretrained backbone has seen some of its test pictures."]
     return write_page(
         run.folder / REPORT,
         _BODY,

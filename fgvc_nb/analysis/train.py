@@ -12,12 +12,11 @@ from typing import Any
 
 from .report import write_report
 from ..data.sources import demo_folder, locate
+from ..recipes import configure
+from ..settings import load_settings
 from ..training.fitting import fit
 from ..training.launching import launch
 from ..training.runs import REPORT, Run, read_run
-
-from ..recipes import configure
-from ..settings import load_settings
 
 # %% ../../nbs/library/training.ipynb #3939494d
 def train(data: str | Path, out: str | Path | None = None, **options: Any) -> Run:
@@ -27,11 +26,7 @@ def train(data: str | Path, out: str | Path | None = None, **options: Any) -> Ru
     folder is `<runs>/<data>-<method>`.
     """
     config = configure(**options)
-    folder = (
-        Path(out).expanduser()
-        if out
-        else load_settings().runs / f"{Path(data).resolve().stem}-{config.method}"
-    )
+    folder = Path(out).expanduser() if out else load_settings().runs / f"{Path(data).resolve().stem}-{config.method}"
     if (config.processes > 1 or "PET_NNODES" in os.environ) and "RANK" not in os.environ:
         launch(locate(data).absolute(), folder, options)
         return read_run(folder)

@@ -11,9 +11,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .collection import Collection
-from .store import PixelStore, ahead
-
 from .images import UnreadableImage
+from .store import PixelStore, ahead
 from ..errors import UserError, some
 
 # %% ../../nbs/library/audit.ipynb #a74f868a
@@ -41,22 +40,19 @@ def inspect(store: PixelStore, paths: Iterable[str]) -> Iterator[Finding]:
 
 
 def readable(data: Collection, findings: Iterable[Finding], skip: bool) -> tuple[Collection, dict[str, str]]:
-    """The readable pictures with their fingerprints, and why each other one is not. Those are an error unless `skip`."""
+    """The readable pictures with their fingerprints, and what is wrong with the others: an error unless `skip`."""
     table = data.table.assign(**dict(zip(Finding._fields, zip(*findings, strict=True), strict=True)))
     bad = table["problem"] != ""
     skipped = dict(zip(table["path"][bad], table["problem"][bad], strict=True))
     if skipped and (not skip or bad.all()):
         raise UserError(
             f"{len(skipped):,} of {len(table):,} pictures in {data.root} cannot be used. Repair them, or leave "
-            "them out with --set skip_unreadable=true:"
-            + "".join(f"\n  {p}: {why}" for p, why in skipped.items())
+            "them out with --set skip_unreadable=true:" + "".join(f"\n  {p}: {why}" for p, why in skipped.items())
         )
     table = table[~bad].drop(columns="problem")
     notes = [f"Skipped {len(skipped):,} unreadable pictures: {some(list(skipped), 3)}."] if skipped else []
     disputed = table.groupby("picture_hash")["label"].transform("nunique") > 1
     if disputed.any():
         paths = table[disputed].sort_values(["picture_hash", "path"])["path"].tolist()
-        notes.append(
-            f"{len(paths):,} files show the same picture as a file with another label: {some(paths, 4)}."
-        )
+        notes.append(f"{len(paths):,} files show the same picture as a file with another label: {some(paths, 4)}.")
     return data.changed(table, *notes), skipped

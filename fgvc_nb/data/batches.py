@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from .store import PixelStore, ahead
 from torch import Tensor
 
+from .store import PixelStore, ahead
 from .views import view
 
 # %% ../../nbs/library/batches.ipynb #b0897359
@@ -47,8 +47,6 @@ def plain_batches(store: PixelStore, paths: Sequence[str], size: int) -> Iterato
     """Centre crops of `paths`, in order, `size` at a time."""
 
     def load(start: int) -> Tensor:
-        return torch.stack(
-            [view(store[path], store.config.image_size) for path in paths[start : start + size]]
-        )
+        return torch.stack([view(store[path], store.config.image_size) for path in paths[start : start + size]])
 
     return ahead(load, range(0, len(paths), size), store.config.threads)

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .collection import Collection, Row
 from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
+from .collection import Collection, Row
 from ..errors import UserError
 from ..files import read_text
 
@@ -79,7 +79,5 @@ def read_benchmark(folder: Path) -> Collection | None:
                     return Collection.of(root, read(root), f"{title} layout", name)
                 except (OSError, LookupError, ValueError, TypeError, MatReadError) as error:
                     cause = f"no entry for {error}" if isinstance(error, KeyError) else error
-                    raise UserError(
-                        f"{root} looks like {title}, but its lists are damaged: {cause}"
-                    ) from error
+                    raise UserError(f"{root} looks like {title}, but its lists are damaged: {cause}") from error
     return None

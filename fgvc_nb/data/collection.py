@@ -23,11 +23,7 @@ Row = tuple[str, str, str, str]  # path, label, split and group; the last two ma
 
 SPLIT_NAMES = {
     name: split
-    for split, names in {
-        "train": "train training",
-        "val": "val valid validation",
-        "test": "test testing",
-    }.items()
+    for split, names in {"train": "train training", "val": "val valid validation", "test": "test testing"}.items()
     for name in names.split()
 }
 
@@ -106,9 +102,7 @@ def pick_classes(data: Collection, wanted: Iterable[str]) -> Collection:
     classes, kept = data.classes, set()
     for word in map(tidy, wanted):
         numbered = rf"0*{int(word)}[._ -].*" if word.isdecimal() else re.escape(word)
-        found = (
-            [word] if word in classes else [name for name in classes if re.fullmatch(numbered, name, re.I)]
-        )
+        found = [word] if word in classes else [name for name in classes if re.fullmatch(numbered, name, re.I)]
         if len(found) != 1:
             raise UserError(f"classes: '{word}' matches {len(found)} classes.{suggest(word, classes)}")
         kept.add(found[0])

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import pooch
 from filelock import FileLock
 
-from ..errors import UserError, one_line
+from ..errors import UserError, one_line, suggest
 from ..settings import load_settings
 
 # %% ../../nbs/library/downloads.ipynb #c9226b30
@@ -48,9 +48,7 @@ ARCHIVES = {
     ],
     "dogs": [
         Archive(
-            f"{_DOGS}/lists.tar",
-            481_280,
-            "sha256:34b47cacd9a98b5d150e084f24d29391c084c55272295ec65c85651bc35f4d6c",
+            f"{_DOGS}/lists.tar", 481_280, "sha256:34b47cacd9a98b5d150e084f24d29391c084c55272295ec65c85651bc35f4d6c"
         ),
         Archive(
             f"{_DOGS}/images.tar",
@@ -75,11 +73,12 @@ ARCHIVES = {
 
 def download(name: str, archives: Sequence[Archive] | None = None) -> Path:
     """The folder of a public data set, inside the data folder. It is fetched if it is not there."""
+    if not (archives := archives or ARCHIVES.get(name)):
+        raise UserError(f"Unknown data set '{name}'.{suggest(name, ARCHIVES)}")
     home = load_settings().data
     folder, store, scratch = home / name, home / "downloads" / name, home / f".unpacking-{name}"
     if folder.is_dir() and any(folder.iterdir()):
         return folder
-    archives = archives or ARCHIVES[name]
     store.mkdir(parents=True, exist_ok=True)
     with FileLock(home / f".{name}.lock"):  # of several processes, one fetches and the others wait
         if folder.is_dir() and any(folder.iterdir()):
@@ -108,11 +107,7 @@ def _fetch(archive: Archive, store: Path) -> Path:
     pooch.get_logger().setLevel("WARNING")
     print(f"Downloading and verifying {archive.name}", flush=True)
     try:
-        return Path(
-            pooch.retrieve(
-                archive.url, archive.checksum, archive.name, store, progressbar=sys.stderr.isatty()
-            )
-        )
+        return Path(pooch.retrieve(archive.url, archive.checksum, archive.name, store, progressbar=sys.stderr.isatty()))
     except ValueError as error:
         raise UserError(f"{archive.url} did not match its checksum and was discarded.") from error
     except OSError as error:

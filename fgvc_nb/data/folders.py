@@ -11,7 +11,6 @@ from pathlib import Path
 
 from .collection import SPLIT_NAMES, Collection
 from .walking import is_hidden, is_picture, walk
-
 from ..errors import UserError, some
 
 # %% ../../nbs/library/folders.ipynb #5db5b5ea
@@ -37,18 +36,12 @@ def read_folders(root: Path) -> Collection:
     notes = []
     if loose := ["/".join(parts) for parts in pictures if len(parts) <= depth + 1]:
         notes.append(f"Left out {len(loose):,} pictures that are in no class folder: {some(loose, 3)}.")
-    others = Counter(
-        Path(file).suffix.lower() or "no ending" for file in files if "/" in file and not is_picture(file)
-    )
+    others = Counter(Path(file).suffix.lower() or "no ending" for file in files if "/" in file and not is_picture(file))
     if others:
         kinds = [f"{count:,} × {kind}" for kind, count in others.most_common()]
         notes.append(f"Left out files that are not pictures we read: {some(kinds)}.")
     used = {"/".join(parts[: depth + 1]) for parts in pictures}
-    folders = [
-        path for top in (splits if has_splits else [""]) for path in (root / top).iterdir() if path.is_dir()
-    ]
-    if empty := sorted(
-        {path.relative_to(root).as_posix() for path in folders if not is_hidden(path.name)} - used
-    ):
+    folders = [path for top in (splits if has_splits else [""]) for path in (root / top).iterdir() if path.is_dir()]
+    if empty := sorted({path.relative_to(root).as_posix() for path in folders if not is_hidden(path.name)} - used):
         notes.append(f"Folders with no pictures: {some(empty)}.")
     return Collection.of(root, rows, "class folders").changed(None, *notes)

@@ -58,9 +58,7 @@ def read_pixels(path: Path, size: int) -> NDArray[np.uint8]:
                 raise Image.DecompressionBombError
             image.draft(None, (2 * size, 2 * size))  # a large JPEG is decoded at 1/2, 1/4 or 1/8
             with _ONE_LARGE_PICTURE if image.width * image.height > 40_000_000 else nullcontext():
-                return np.asarray(
-                    _as_seen(image).resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3)
-                )
+                return np.asarray(_as_seen(image).resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3))
     except FileNotFoundError as error:
         raise UnreadableImage(path, "no such file") from error
     except UnidentifiedImageError as error:

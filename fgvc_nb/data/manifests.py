@@ -12,10 +12,9 @@ from functools import cache
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
+from ..config import Config
 from .collection import SPLIT_NAMES, Collection, Row, tidy
 from .sheets import WORKBOOKS, Sheet, read_sheets
-
-from ..config import Config
 from ..errors import UserError, some, suggest
 
 # %% ../../nbs/library/manifests.ipynb #97c60082
@@ -39,9 +38,7 @@ def read_manifest(file: Path, config: Config) -> Collection:
             continue
         where = f"{file}, line {line}"
         if any(cells[len(header) :]):
-            raise UserError(
-                f"{where}: more cells than the header has. Put quotes round a name with a separator."
-            )
+            raise UserError(f"{where}: more cells than the header has. Put quotes round a name with a separator.")
         cells += [""] * len(header)
         path, label, split, group = (cells[columns[role]] if role in columns else "" for role in COLUMNS)
         if not path or not label:
@@ -55,14 +52,10 @@ def read_manifest(file: Path, config: Config) -> Collection:
         path = finder.spelling(path)
         earlier, earlier_line = labels.setdefault(path, (label, line))
         if tidy(earlier).casefold() != tidy(label).casefold():
-            raise UserError(
-                f"{where}: {path} is labelled '{label}' here and '{earlier}' in line {earlier_line}."
-            )
+            raise UserError(f"{where}: {path} is labelled '{label}' here and '{earlier}' in line {earlier_line}.")
         rows.setdefault((path, earlier, SPLIT_NAMES.get(split.lower(), ""), tidy(group).casefold()), line)
     if 0 < len(blank := [line for row, line in rows.items() if not row[2]]) < len(rows):
-        raise UserError(
-            f"{file}: some rows have a split, but not line {some(blank)}. Fill in all of them, or none."
-        )
+        raise UserError(f"{file}: some rows have a split, but not line {some(blank)}. Fill in all of them, or none.")
     return Collection.of(file.parent, rows, "manifest")
 
 # %% ../../nbs/library/manifests.ipynb #0dda7b0f
@@ -97,9 +90,7 @@ def _find_table(file: Path, config: Config) -> tuple[Sheet, list[str], dict[str,
             f"{some(widest, 12) or 'no rows'}. Add a header, or name the column: --set {role}_column=NAME."
         )
     if len(tables) > 1:
-        raise UserError(
-            f"{file}: the sheets {some(list(tables))} each list pictures. Keep the list on one sheet."
-        )
+        raise UserError(f"{file}: the sheets {some(list(tables))} each list pictures. Keep the list on one sheet.")
 
     ((sheet, header),) = tables.values()
     columns = {}

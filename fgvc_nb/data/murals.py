@@ -12,10 +12,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-from .store import ahead
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from .store import ahead
 from ..errors import UserError
 from ..files import write_json
 
@@ -62,7 +62,7 @@ def _clouds(rng: np.random.Generator, cells: int, size: int) -> _Field:
 
 def _ground(rng: np.random.Generator, size: int, strokes: float) -> Image.Image:
     """A coat of paint with `strokes` wavering brush lines across it."""
-    y, x = np.ogrid[0 : 1 : size * 1j, 0 : 1 : size * 1j]  # type: ignore[misc]
+    y, x = np.ogrid[0 : 1 : size * 1j, 0 : 1 : size * 1j]
     angle = rng.uniform(0, math.pi)
     across = (x * math.cos(angle) + y * math.sin(angle) + 0.012 * _clouds(rng, 5, size)).astype(np.float32)
     light = 1 + (0.17 + 0.04 * _clouds(rng, 9, size)) * np.sin(2 * math.pi * strokes * across)
@@ -76,9 +76,7 @@ class _Brush:
     def __init__(self, image: Image.Image) -> None:
         self.draw, self.size = ImageDraw.Draw(image), image.width
 
-    def line(
-        self, points: NDArray[np.complex128], colour: _Colour, width: float, fill: _Colour | None = None
-    ) -> None:
+    def line(self, points: NDArray[np.complex128], colour: _Colour, width: float, fill: _Colour | None = None) -> None:
         xy = [(point.real, point.imag) for point in (points * self.size).tolist()]
         if fill:
             self.draw.polygon(xy, fill=fill)
@@ -114,9 +112,7 @@ def _ornament(brush: _Brush, rng: np.random.Generator, colours: list[_Colour]) -
                 brush.petal(edge + x + 0.01 * inward, 0.085 * inward, 0.34, colours[0])
 
 
-def _lotus(
-    brush: _Brush, centre: complex, radius: float, petals: int, turn: float, colours: list[_Colour]
-) -> None:
+def _lotus(brush: _Brush, centre: complex, radius: float, petals: int, turn: float, colours: list[_Colour]) -> None:
     brush.disc(centre, radius, _INK)
     for length, offset, colour in ((0.98, 0.0, colours[0]), (0.6, 0.5, colours[2])):
         for angle in (turn + 2 * math.pi * (np.arange(petals) + offset) / petals).tolist():
@@ -142,8 +138,7 @@ def paint_mural(dynasty: int, seed: int, style: MuralStyle | None = None, size: 
     style, rng = style or MuralStyle(), np.random.default_rng(seed)
     # Each cue's place on the timeline, in dynasties from its middle.
     brush_at, motif_at, composition_at = (
-        strength * (dynasty - 2.5) + rng.normal(0, 0.25)
-        for strength in (style.brush, style.motif, style.composition)
+        strength * (dynasty - 2.5) + rng.normal(0, 0.25) for strength in (style.brush, style.motif, style.composition)
     )
     colours = [_PIGMENTS[i] for i in rng.permutation(len(_PIGMENTS))]
     centre, radius = complex(*rng.uniform(0.36, 0.64, 2)), rng.uniform(0.16, 0.19)
@@ -155,18 +150,14 @@ def paint_mural(dynasty: int, seed: int, style: MuralStyle | None = None, size: 
     spread = 2 * math.pi * np.clip(0.62 + 0.14 * composition_at, 0.16, 1)
     for outward in np.exp(1j * (facing + spread * np.arange(-3, 4) / 7)).tolist():
         for lean, length in ((0.75, 0.06), (-0.75, 0.06), (0, 0.095)):
-            brush.petal(
-                centre + (radius + 0.025) * outward, length * outward * np.exp(1j * lean), 0.3, colours[2]
-            )
+            brush.petal(centre + (radius + 0.025) * outward, length * outward * np.exp(1j * lean), 0.3, colours[2])
     _lotus(brush, centre, radius, max(3, round(8 * 1.2**motif_at)), turn, colours)
 
     y, x = (np.indices((size, size)) + 0.5) / size
     return Mural(np.array(_weather(wall, rng, style.damage).reduce(2)), abs(x + 1j * y - centre) <= radius)
 
 
-def write_murals(
-    folder: Path, train: int = 60, test: int = 30, style: MuralStyle | None = None, seed: int = 0
-) -> Path:
+def write_murals(folder: Path, train: int = 60, test: int = 30, style: MuralStyle | None = None, seed: int = 0) -> Path:
     """Write class folders with so many murals of each dynasty. The folder appears whole or not at all."""
     if folder.exists():
         raise UserError(f"{folder} exists already.")
@@ -181,9 +172,7 @@ def write_murals(
                 Image.fromarray(mural.pixels).save(home / f"{own_seed}.jpg", quality=92)
 
         parts = [(0, "train", train), (1, "test", test)]
-        list(
-            ahead(lambda job: paint_class(*job), [(*part, dynasty) for part in parts for dynasty in range(6)])
-        )
+        list(ahead(lambda job: paint_class(*job), [(*part, dynasty) for part in parts for dynasty in range(6)]))
         write_json(root / SYNTHETIC_MARK, {"synthetic": True, "seed": seed} | asdict(style or MuralStyle()))
         try:
             root.rename(folder)

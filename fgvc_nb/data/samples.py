@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import skimage.data
 import torch
-from .sources import open_data
-from .store import ahead
 from PIL import Image, ImageOps
 from torch import Tensor
 
 from .images import read_pixels
 from .murals import MuralStyle, paint_mural
+from .sources import open_data
+from .store import ahead
 from .views import view
 
 # %% ../../nbs/library/samples.ipynb #b5e24d11
@@ -45,9 +45,7 @@ def sample(source: str | Path = "demo", per_class: int = 1, size: int = 224, cla
     rows = rows.assign(label=rows["label"].map(names.index), turn=rows.groupby("label").cumcount())
     rows = rows[rows["turn"] < per_class].sort_values(["turn", "label"])
     images = ahead(lambda path: view(read_pixels(data.root / path, size), size), rows["path"])
-    return Sample(
-        torch.stack(list(images)).float(), torch.tensor(rows["label"].tolist()), names, data.synthetic
-    )
+    return Sample(torch.stack(list(images)).float(), torch.tensor(rows["label"].tolist()), names, data.synthetic)
 
 
 def murals_with_masks(count: int, size: int = 224, style: MuralStyle | None = None) -> tuple[Tensor, Tensor]:

@@ -29,9 +29,7 @@ def read_sheets(file: Path) -> dict[str, Sheet]:
         return {separator: _text_rows(file, text, separator) for separator in ",;\t|"}
     try:
         with CalamineWorkbook.from_path(file) as book:
-            names = [
-                sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible
-            ]
+            names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
             return {name: iter(_workbook_rows(book, name)) for name in names}
     except CalamineError as error:
         raise UserError(f"{file} cannot be read as a workbook: {one_line(error)}") from error

@@ -9,16 +9,15 @@ __all__ = ['demo_folder', 'locate', 'open_data']
 from dataclasses import replace
 from pathlib import Path
 
+from ..config import Config
 from .benchmarks import read_benchmark
 from .collection import SPLIT_NAMES, Collection, pick_classes, unify_labels
 from .downloads import ARCHIVES, download
 from .folders import read_folders
 from .manifests import read_manifest
+from .murals import SYNTHETIC_MARK, write_murals
 from .sheets import TABLES
 from .walking import is_hidden
-
-from ..config import Config
-from .murals import SYNTHETIC_MARK, write_murals
 from ..errors import UserError, some, suggest
 from ..settings import load_settings
 
@@ -55,14 +54,10 @@ def open_data(source: str | Path, config: Config | None = None) -> Collection:
     elif path.suffix.lower() in TABLES:
         data = read_manifest(path, config)
     else:
-        raise UserError(
-            f"{path} is neither a folder nor a manifest ({', '.join(TABLES)}). Unpack an archive first."
-        )
+        raise UserError(f"{path} is neither a folder nor a manifest ({', '.join(TABLES)}). Unpack an archive first.")
     if data.table.empty:
         raise UserError(
-            " ".join(
-                [f"{path} has no labelled pictures: give each class a folder, or a manifest.", *data.notes]
-            )
+            " ".join([f"{path} has no labelled pictures: give each class a folder, or a manifest.", *data.notes])
         )
     synthetic = any((folder / SYNTHETIC_MARK).exists() for folder in (data.root, data.root.parent))
     data = data if data.benchmark else unify_labels(data)
@@ -84,14 +79,8 @@ def _read_folder(folder: Path, config: Config) -> Collection:
     if len(tables) == 1:
         return read_manifest(folder / tables[0], config)
     if tables or column_named:
-        raise UserError(
-            f"{folder} holds {some(tables) or 'no manifest'}: give the manifest to use as the data."
-        )
+        raise UserError(f"{folder} holds {some(tables) or 'no manifest'}: give the manifest to use as the data.")
     inner = folder / data.classes[0] if data.classes else folder
-    if (
-        inner != folder
-        and inner.is_dir()
-        and any(path.name.lower() in SPLIT_NAMES for path in inner.iterdir())
-    ):
+    if inner != folder and inner.is_dir() and any(path.name.lower() in SPLIT_NAMES for path in inner.iterdir()):
         return _read_folder(inner, config)  # the extra level that unzipping adds
     return data

@@ -10,12 +10,12 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pandas as pd
-from .collection import Collection
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ..config import Config
+from .collection import Collection
 from ..errors import UserError, some
 
 # %% ../../nbs/library/splits.ipynb #78d38671
@@ -39,9 +39,7 @@ def hold_out(table: pd.DataFrame, share: float, seed: int) -> NDArray[np.bool_]:
         gaps = [(target[label] - held[label], n) for label, n in contents[unit].items()]
         if sum(abs(gap - n) - abs(gap) for gap, n in gaps) < 0:
             take(unit)
-    for unit in sorted(
-        order, key=lambda unit: contents[unit].total()
-    ):  # then the least that tests each class
+    for unit in sorted(order, key=lambda unit: contents[unit].total()):  # then the least that tests each class
         if any(not held[label] for label in contents[unit]):
             take(unit)
     return np.isin(units, list(chosen))
@@ -53,9 +51,7 @@ def _units(table: pd.DataFrame) -> NDArray[np.int32]:
     numbered = table.assign(row=rows)
     copy = numbered.groupby("picture_hash")["row"].transform("first")
     mate = np.where(table["group"] == "", rows, numbered.groupby("group")["row"].transform("first"))
-    links = coo_array(
-        (np.ones(2 * len(rows)), (np.tile(rows, 2), np.concatenate([copy, mate]))), (len(rows),) * 2
-    )
+    links = coo_array((np.ones(2 * len(rows)), (np.tile(rows, 2), np.concatenate([copy, mate]))), (len(rows),) * 2)
     return np.asarray(connected_components(links, directed=False)[1])
 
 # %% ../../nbs/library/splits.ipynb #31af3272
@@ -65,9 +61,7 @@ def check_classes(data: Collection) -> None:
     if not taught:
         raise UserError(f"{data.root} has no training pictures, only validation or test pictures.")
     if unseen := [repr(name) for name in data.classes if name not in taught]:
-        raise UserError(
-            f"{data.root}: no training picture for the class {some(unseen, 20)}, which is to be tested."
-        )
+        raise UserError(f"{data.root}: no training picture for the class {some(unseen, 20)}, which is to be tested.")
     if len(taught) == 1:
         raise UserError(
             f"{data.root} has only one class, {data.classes[0]!r}, and a classifier needs two. "
@@ -78,9 +72,7 @@ def check_classes(data: Collection) -> None:
 def mark_counted(data: Collection, trained_on: pd.DataFrame, split: str) -> Collection:
     """Set `counted` false for pictures of `split` that are among `trained_on`, unless the split is published."""
     table = data.table if "counted" in data.table else data.table.assign(counted=True)
-    known = table["picture_hash"].isin(trained_on["picture_hash"]) | table["file_hash"].isin(
-        trained_on["file_hash"]
-    )
+    known = table["picture_hash"].isin(trained_on["picture_hash"]) | table["file_hash"].isin(trained_on["file_hash"])
     seen = known & (table["split"] == split)
     if not seen.any():
         return data.changed(table)
@@ -89,9 +81,7 @@ def mark_counted(data: Collection, trained_on: pd.DataFrame, split: str) -> Coll
         return data.changed(table, f"{what}. The published split is scored as it is.")
     if seen.sum() == len(data.part(split)):
         raise UserError(f"All {what}, so nothing is left to score.")
-    return data.changed(
-        table.assign(counted=table["counted"] & ~seen), f"{what}. The accuracy leaves them out."
-    )
+    return data.changed(table.assign(counted=table["counted"] & ~seen), f"{what}. The accuracy leaves them out.")
 
 
 def settle_split(data: Collection, config: Config) -> Collection:
@@ -110,9 +100,7 @@ def settle_split(data: Collection, config: Config) -> Collection:
                     f"No {split} split can be made: every class is a single picture, or lies within one group."
                 )
             table.loc[held, "split"] = split
-            notes.append(
-                f"Set aside {len(held):,} pictures as the {split} split (split_seed={config.split_seed})."
-            )
+            notes.append(f"Set aside {len(held):,} pictures as the {split} split (split_seed={config.split_seed}).")
 
     data = data.changed(table, *notes)
     train, test = data.part("train"), data.part("test")
@@ -120,7 +108,5 @@ def settle_split(data: Collection, config: Config) -> Collection:
     if untested := [name for name in data.classes if name not in tested]:
         data = data.changed(None, f"Learned but not tested, for want of pictures: {some(untested)}.")
     if shared := sorted(set(train["group"]) & set(test["group"]) - {""}):
-        data = data.changed(
-            None, f"The given split has groups on both sides, which flatters it: {some(shared)}."
-        )
+        data = data.changed(None, f"The given split has groups on both sides, which flatters it: {some(shared)}.")
     return mark_counted(mark_counted(data, train, "val"), train, "test")

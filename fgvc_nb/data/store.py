@@ -24,8 +24,9 @@ from ..config import Config
 from .images import read_pixels
 from ..settings import load_settings
 
-# %% ../../nbs/library/store.ipynb #0d8ab59a
-A, B = TypeVar("A"), TypeVar("B")
+# %% ../../nbs/library/store.ipynb #5b569574
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 def ahead(work: Callable[[A], B], items: Iterable[A], threads: int | None = None) -> Iterator[B]:

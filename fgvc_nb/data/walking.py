@@ -14,15 +14,7 @@ from .images import SUFFIXES
 from ..errors import UserError
 
 # %% ../../nbs/library/walking.ipynb #70fb0dfc
-_LITTER = {
-    "__macosx",
-    "__pycache__",
-    "@eadir",
-    "$recycle.bin",
-    "system volume information",
-    "thumbs.db",
-    "desktop.ini",
-}
+_LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"}
 
 
 def is_hidden(name: str) -> bool:

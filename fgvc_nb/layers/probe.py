@@ -14,18 +14,14 @@ from .heads import Head
 
 # %% ../../nbs/library/probe.ipynb #8ba4db03
 @torch.enable_grad()
-def fit_head(
-    head: Head, features: Tensor, labels: Tensor, penalty: float = 10.0, iterations: int = 60
-) -> None:
+def fit_head(head: Head, features: Tensor, labels: Tensor, penalty: float = 10.0, iterations: int = 60) -> None:
     """Set the head's linear layer to a logistic regression from (N, D) features to labels."""
     x = head.norm(features.float()).detach()
     centre = x.mean(0)
     scale = (x - centre).square().mean().sqrt().clamp(min=1e-6)
     x = (x - centre) / scale
     weight, bias = (torch.zeros_like(p, requires_grad=True) for p in (head.linear.weight, head.linear.bias))
-    optimizer = torch.optim.LBFGS(
-        [weight, bias], max_iter=iterations, history_size=10, line_search_fn="strong_wolfe"
-    )
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=iterations, history_size=10, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:
         optimizer.zero_grad()

@@ -18,11 +18,7 @@ from .method import Method, PlainViT
 from .mfvt import MFVT
 
 # %% ../../nbs/library/registry.ipynb #9bc5e156
-METHODS: dict[str, Callable[[Backbone, int, Config], Method]] = {
-    "fram": FramViT,
-    "mfvt": MFVT,
-    "vit": PlainViT,
-}
+METHODS: dict[str, Callable[[Backbone, int, Config], Method]] = {"fram": FramViT, "mfvt": MFVT, "vit": PlainViT}
 
 
 def build_model(config: Config, classes: int, pretrained: bool = True) -> Method:

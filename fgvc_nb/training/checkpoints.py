@@ -11,11 +11,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import torch
-from .runs import load_tensors, save_tensors
 from torch import Tensor
 
 from ..errors import UserError
 from .learner import Learner
+from .runs import load_tensors, save_tensors
 
 # %% ../../nbs/library/checkpoints.ipynb #bcda4f49
 @dataclass
@@ -32,9 +32,7 @@ def save_checkpoint(path: Path, learner: Learner, progress: Progress) -> None:
     """Replace the checkpoint, but never with weights that have stopped being numbers."""
     tensors = {f"model.{name}": tensor for name, tensor in learner.model.state_dict().items()}
     for index, state in learner.optimizer.state_dict()["state"].items():
-        tensors |= {
-            f"optimizer.{index}.{name}": tensor for name, tensor in state.items() if tensor is not None
-        }
+        tensors |= {f"optimizer.{index}.{name}": tensor for name, tensor in state.items() if tensor is not None}
     for name, tensor in tensors.items():
         if not torch.stack(tensor.float().aminmax()).isfinite().all():
             raise UserError(

@@ -13,13 +13,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
-from ..data.collection import Collection
-from .runs import CONFIG, FORMAT_VERSION, METRICS, SPLIT, read_run
 from filelock import FileLock, Timeout
 
 from ..config import MACHINE_OPTIONS, Config
+from ..data.collection import Collection
 from ..errors import UserError, some
 from ..files import PARTIAL, write_csv, write_json
+from .runs import CONFIG, FORMAT_VERSION, METRICS, SPLIT, read_run
 
 # %% ../../nbs/library/claiming.ipynb #e10a8000
 LOCK = ".lock"
@@ -57,9 +57,7 @@ def check_data(folder: Path, data: Collection) -> None:
             "removed": sorted(old.keys() - new.keys()),
             verb: [path for path in old if path in new and old[path] != new[path]],
         }
-        if found := [
-            f"{len(paths):,} {how} ({some(paths, 3)})" for how, paths in differences.items() if paths
-        ]:
+        if found := [f"{len(paths):,} {how} ({some(paths, 3)})" for how, paths in differences.items() if paths]:
             raise UserError(f"{folder} holds a run on other data: {'; '.join(found)}. {_ELSEWHERE}")
 
 
@@ -71,9 +69,7 @@ def locked(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except Timeout as error:
-        raise UserError(
-            f"Another process is training in {folder}. Wait for it, or choose another --out."
-        ) from error
+        raise UserError(f"Another process is training in {folder}. Wait for it, or choose another --out.") from error
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
     try:

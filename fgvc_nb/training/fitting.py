@@ -12,21 +12,21 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
 from ..data.audit import inspect, readable
 from ..data.collection import Collection
 from ..data.sources import open_data
 from ..data.splits import check_classes, settle_split
 from ..data.store import PixelStore
-from .claiming import begin_run, check_data, check_settings, locked
-from .loop import Loop
-from .runs import CHECKPOINT, METRICS, MODEL, PREDICTIONS, Run, read_run, save_tensors
-from .scoring import bar, predict_rows, score
-
 from ..errors import UserError
 from ..files import write_csv, write_json
 from ..models.registry import build_model
 from ..recipes import configure
+from .claiming import begin_run, check_data, check_settings, locked
+from .loop import Loop
 from .machine import Machine, joined, memory_advice, pick_machine
+from .runs import CHECKPOINT, METRICS, MODEL, PREDICTIONS, Run, read_run, save_tensors
+from .scoring import bar, predict_rows, score
 
 # %% ../../nbs/library/fitting.ipynb #d87173dd
 def audited(data: Collection, store: PixelStore, machine: Machine) -> tuple[Collection, dict[str, str]]:
@@ -48,9 +48,7 @@ def fit(source: str | Path, folder: Path, options: dict[str, Any]) -> Run:
     with ExitStack() as stack:
         machine = stack.enter_context(joined(machine))
         if config.batch_size % machine.world:
-            raise UserError(
-                f"batch_size {config.batch_size} cannot be shared evenly by {machine.world} processes."
-            )
+            raise UserError(f"batch_size {config.batch_size} cannot be shared evenly by {machine.world} processes.")
         check_settings(folder, config)
         finished, writer, existed = (folder / METRICS).exists(), machine.rank == 0, folder.exists()
         if writer and existed and not finished:  # refuse a second writer at once; a new folder is made later
@@ -77,9 +75,7 @@ def fit(source: str | Path, folder: Path, options: dict[str, Any]) -> Run:
             model = build_model(config, len(data.classes))
 
         machine.say(data.summary(), *data.notes)
-        machine.say(
-            f"Training {config.method} ({config.recipe} recipe, {config.backbone}) on {machine.describe()}."
-        )
+        machine.say(f"Training {config.method} ({config.recipe} recipe, {config.backbone}) on {machine.describe()}.")
         loop = Loop(model.to(machine.device), data, store, folder, machine)
         loop.run(started)
         _finish(loop)
@@ -90,10 +86,7 @@ def _finish(loop: Loop) -> None:
     """Score the last weights and write the results, `metrics.json` last."""
     data, folder, machine = loop.data, loop.folder, loop.machine
     splits = [s for s in ("test", "val") if len(data.part(s)) and (s == "val" or loop.config.score_test)]
-    scored = {
-        split: predict_rows(loop.model, data.classes, loop.store, data.part(split), machine)
-        for split in splits
-    }
+    scored = {split: predict_rows(loop.model, data.classes, loop.store, data.part(split), machine) for split in splits}
     if machine.rank == 0:
         predictions = pd.concat(scored.values())
         save_tensors(folder / MODEL, loop.model.state_dict())

@@ -15,10 +15,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .stopping import Stopped, on_stop
-
 from ..errors import UserError
 from ..recipes import configure
+from .stopping import Stopped, on_stop
 
 # %% ../../nbs/library/launching.ipynb #fd9108cd
 def launch(source: str | Path, folder: Path, options: dict[str, Any]) -> None:
@@ -53,8 +52,6 @@ def launch(source: str | Path, folder: Path, options: dict[str, Any]) -> None:
         complaints = log.read()
     if asked:
         raise Stopped("Stopped. The same command resumes the run from its last checkpoint.")
-    if (
-        child.returncode
-    ):  # torchrun buries our message, with its indented list if any, under its own traceback
+    if child.returncode:  # torchrun buries our message, with its indented list if any, under its own traceback
         ours = re.search(r"^Error: (.*(\n  .*)*)", complaints, re.MULTILINE)
         raise UserError(ours[1] if ours else f"torchrun failed:\n{complaints}")

@@ -41,9 +41,7 @@ def parameter_groups(model: Method, config: Config) -> list[dict[str, Any]]:
         # The papers' SGD decays everything. With AdamW, biases, norms and embeddings are usually spared.
         spared = config.optimizer == "adamw" and parameter.ndim not in (2, 4)
         if parameter.requires_grad:
-            groups.setdefault((config.lr * factor, 0 if spared else config.weight_decay), []).append(
-                parameter
-            )
+            groups.setdefault((config.lr * factor, 0 if spared else config.weight_decay), []).append(parameter)
     return [{"params": params, "lr": lr, "weight_decay": decay} for (lr, decay), params in groups.items()]
 
 # %% ../../nbs/lessons/11_training.ipynb #74a0112e

@@ -10,39 +10,36 @@ import math
 import time
 from datetime import timedelta
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
+from torch import Tensor
+
 from ..data.batches import training_batches
 from ..data.collection import Collection
 from ..data.store import PixelStore
+from ..errors import UserError, some
+from ..files import write_csv
+from ..layers.heads import Head
+from ..layers.probe import fit_head
+from ..models.method import Method
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
+from .learner import Learner
+from .machine import Machine
 from .runs import CHECKPOINT, HISTORY
 from .scoring import bar, over_pictures, predict_rows, score
 from .stopping import Stopped, on_stop
-from torch import Tensor
-
-from ..errors import UserError, some
-from ..files import write_csv
-from ..layers.probe import fit_head
-from ..models.method import Method
-from .learner import Learner
-from .machine import Machine
 
 # %% ../../nbs/library/loop.ipynb #3adc1290
 class Loop:
     """Trains a model on a collection, from the start or from the folder's checkpoint."""
 
-    def __init__(
-        self, model: Method, data: Collection, store: PixelStore, folder: Path, machine: Machine
-    ) -> None:
+    def __init__(self, model: Method, data: Collection, store: PixelStore, folder: Path, machine: Machine) -> None:
         self.model, self.data, self.store, self.folder, self.machine = model, data, store, folder, machine
         self.config, train = model.config, data.part("train")
         index = {name: i for i, name in enumerate(data.classes)}
-        self.paths, self.labels = (
-            train["path"].tolist(),
-            torch.tensor([index[name] for name in train["label"]]),
-        )
+        self.paths, self.labels = (train["path"].tolist(), torch.tensor([index[name] for name in train["label"]]))
         self.per_epoch = math.ceil(len(train) / self.config.batch_size)
         self.steps = min(self.per_epoch * self.config.epochs, self.config.max_steps or 2**62)
         self.progress = Progress()
@@ -67,9 +64,7 @@ class Loop:
 
     def _probe(self) -> None:
         """Fit every head on frozen features. Of a large set, the classes take turns up to the limit."""
-        shuffled = (
-            self.data.part("train").reset_index(drop=True).sample(frac=1, random_state=self.config.seed)
-        )
+        shuffled = self.data.part("train").reset_index(drop=True).sample(frac=1, random_state=self.config.seed)
         turns = shuffled.groupby("label").cumcount().sort_values(kind="stable")
         rows = np.sort(turns.index[: max(self.config.probe_images, self.model.classes)]).tolist()
         model, heads = self.model.eval(), self.model.heads.each
@@ -78,15 +73,11 @@ class Loop:
         )
 
         def head_inputs(images: Tensor) -> dict[str, Tensor]:
-            return {
-                name: found for name, found in model.encode(images, "none", None)[0].items() if name in heads
-            }
+            return {name: found for name, found in model.encode(images, "none", None)[0].items() if name in heads}
 
-        features = over_pictures(
-            head_inputs, self.store, [self.paths[row] for row in rows], self.machine, "features"
-        )
+        features = over_pictures(head_inputs, self.store, [self.paths[row] for row in rows], self.machine, "features")
         for name, head in heads.items():
-            fit_head(head, self.machine.put(features[name]), self.machine.put(self.labels[rows]))
+            fit_head(cast(Head, head), self.machine.put(features[name]), self.machine.put(self.labels[rows]))
 
     def _train(self, learner: Learner, requests: list[int]) -> None:
         machine, progress = self.machine, self.progress
@@ -108,9 +99,7 @@ class Loop:
                 left = (saved - began) / (progress.step - steps.start) * (self.steps - progress.step)
                 machine.say(f"{where}  {timedelta(seconds=round(left))} left")
             if stop:
-                raise Stopped(
-                    f"Stopped and saved after step {progress.step:,}. The same command resumes the run."
-                )
+                raise Stopped(f"Stopped and saved after step {progress.step:,}. The same command resumes the run.")
 
     def _read_losses(self) -> None:
         names = list(self._unread[0])
@@ -119,9 +108,7 @@ class Loop:
         means = torch.stack(self.machine.gather(mine)).mean(0).tolist()
         for step, values in enumerate(means, start=self.progress.step - len(means) + 1):
             figures = dict(zip(names, values, strict=True))
-            if bad := [
-                name for name, value in figures.items() if not math.isfinite(value) and name != "accuracy"
-            ]:
+            if bad := [name for name, value in figures.items() if not math.isfinite(value) and name != "accuracy"]:
                 raise UserError(
                     f"The loss is not finite at step {step}, in the term {some(bad, 10)}. The last good "
                     "checkpoint is kept. Try a lower lr, or precision=float32."
@@ -137,9 +124,7 @@ class Loop:
         row |= {"loss": sum(terms.values())} | {f"loss_{name}": value for name, value in terms.items()}
         line = f"epoch {epoch + 1}/{math.ceil(self.steps / self.per_epoch)}  loss {row['loss']:.3f}"
         if len(val := self.data.part("val")):
-            row["val_top1"] = score(
-                predict_rows(self.model, self.data.classes, self.store, val, self.machine)
-            )["top1"]
+            row["val_top1"] = score(predict_rows(self.model, self.data.classes, self.store, val, self.machine))["top1"]
             line += f"  validation {row['val_top1']:.1%}"
         progress.history.append(row | {"seconds": time.monotonic() - self._origin})
         progress.sums = {}

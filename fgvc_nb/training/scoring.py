@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 import pandas as pd
 import torch
-from ..data.batches import plain_batches
-from ..data.store import PixelStore
 from torch import Tensor
 from tqdm import tqdm
 
+from ..data.batches import plain_batches
+from ..data.store import PixelStore
 from ..models.method import Method
 from .machine import Machine
 
@@ -30,11 +30,7 @@ def bar(items: Iterable[T], what: str, total: int, machine: Machine) -> Iterable
 
 
 def over_pictures(
-    work: Callable[[Tensor], dict[str, Tensor]],
-    store: PixelStore,
-    paths: Sequence[str],
-    machine: Machine,
-    what: str,
+    work: Callable[[Tensor], dict[str, Tensor]], store: PixelStore, paths: Sequence[str], machine: Machine, what: str
 ) -> dict[str, Tensor]:
     """`work` on the centre crop of every picture, shared among the processes; all get every row, in order."""
     c, mine = store.config, paths[machine.rank :: machine.world]
@@ -45,9 +41,7 @@ def over_pictures(
             for images in bar(plain_batches(store, mine, size), what, math.ceil(len(mine) / size), machine)
         ]
     parts = [part for own in machine.gather(parts) for part in own]
-    order = torch.cat(
-        [torch.arange(len(paths))[rank :: machine.world] for rank in range(machine.world)]
-    ).argsort()
+    order = torch.cat([torch.arange(len(paths))[rank :: machine.world] for rank in range(machine.world)]).argsort()
     return {name: torch.cat([part[name] for part in parts])[order] for name in parts[0]}
 
 

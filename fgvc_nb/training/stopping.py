@@ -26,9 +26,7 @@ def on_stop(react: Callable[[int], object]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # only that one may handle signals
         yield
         return
-    before = {
-        number: signal.signal(number, lambda n, _: react(n)) for number in (signal.SIGINT, signal.SIGTERM)
-    }
+    before = {number: signal.signal(number, lambda n, _: react(n)) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
