@@ -80,12 +80,13 @@ class Config(BaseModel):
     batch_size: PositiveInt = 16
     optimizer: Annotated[Literal["adamw", "sgd"], _Lower] = "adamw"
     lr: PositiveFloat = 1e-4
-    new_lr_factor: PositiveFloat = 3.0
-    layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.8
+    new_lr_factor: PositiveFloat = 10.0
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     momentum: _ProperShare = 0.9
     weight_decay: Weight = 0.05
     warmup_steps: Count = 10
     clip: Weight = 1.0
+    rewind: _ProperShare = 0.5
     probe_images: Count = 10_000
     patch_keep: Annotated[float, Field(gt=0, le=1)] = 1 / 3
     head_norm: bool = True
@@ -131,6 +132,7 @@ class Config(BaseModel):
     # The machine
     device: Annotated[str, _Lower, Field(pattern=f"^({DEVICES})$")] = "auto"
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], _Lower] = "auto"
+    compile: bool | None = None
     accumulate: PositiveInt = 1
     processes: PositiveInt = 1
     threads: PositiveInt | None = None
@@ -161,7 +163,16 @@ class Config(BaseModel):
 
 
 # These describe the machine, not the experiment: a run may resume with other values.
-MACHINE_OPTIONS = ("device", "precision", "accumulate", "processes", "threads", "scratch_gb", "checkpoint_minutes")
+MACHINE_OPTIONS = (
+    "device",
+    "precision",
+    "compile",
+    "accumulate",
+    "processes",
+    "threads",
+    "scratch_gb",
+    "checkpoint_minutes",
+)
 
 
 def validated(options: dict[str, Any]) -> Config:

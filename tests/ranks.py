@@ -8,17 +8,17 @@ from pathlib import Path
 from safetensors.torch import save_file
 
 from fgvc_nb.analysis.train import train
-from fgvc_nb.training.learner import Learner
+from fgvc_nb.training.loop import Loop
 from fgvc_nb.training.mixing import Mixer
 
 data, out, options = sys.argv[1], Path(sys.argv[2]), json.loads(sys.argv[3])
-step, targets, mixes = Learner.step, Mixer.targets, []
+run, targets, mixes = Loop.run, Mixer.targets, []
 
 
-def watched_step(self, *arguments):
-    terms = step(self, *arguments)
+def watched_run(self, *arguments):
+    progress = run(self, *arguments)
     save_file(self.model.state_dict(), out / f"rank{os.environ['RANK']}.safetensors")
-    return terms
+    return progress
 
 
 def watched_targets(self, mixed, *arguments):
@@ -27,6 +27,6 @@ def watched_targets(self, mixed, *arguments):
     return found
 
 
-Learner.step, Mixer.targets = watched_step, watched_targets
+Loop.run, Mixer.targets = watched_run, watched_targets
 train(data, out / "run", **options)
 (out / f"rank{os.environ['RANK']}.json").write_text(json.dumps(mixes))

@@ -56,12 +56,12 @@ def test_taps_and_attention_rows_equal_timms(name, size):
 
 
 @torch.no_grad()
-def test_a_thinned_grid_is_timm_on_those_tokens():
+def test_a_small_picture_is_timm_on_the_middle_tokens():
     ours, images = Backbone(TINY, 64).eval(), 255 * torch.rand(2, 3, 64, 64)
     tokens = ours.vit._pos_embed(ours.vit.patch_embed(images / 127.5 - 1))
-    expected = ours.vit.blocks(tokens[:, [0, 2, 3, 4, 10, 11, 12]])  # rows 0 and 2, columns 1 to 3
-    found = ours(images, keep=(torch.tensor([0, 2]), torch.tensor([1, 2, 3])))
-    assert found.grid == (2, 3)
+    expected = ours.vit.blocks(tokens[:, [0, 6, 7, 10, 11]])
+    found = ours(images[..., 16:48, 16:48])
+    assert found.grid == (2, 2)
     torch.testing.assert_close(found.patches, expected[:, 1:], atol=1e-3, rtol=1e-3)
 
 

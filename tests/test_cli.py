@@ -68,7 +68,9 @@ def test_a_backbone_that_cannot_be_downloaded_is_an_error(data, tmp_path, own_se
 
 def test_predict_reports_bad_files_and_carries_on(cli, run, data, tmp_path):
     (tmp_path / "bad.jpg").write_text("no picture")
-    status, out, err = cli("predict", run.folder, tmp_path, data / "test/red", tmp_path / "gone.png", "--format", "json")
+    status, out, err = cli(
+        "predict", run.folder, tmp_path, data / "test/red", tmp_path / "gone.png", "--format", "json"
+    )
     assert status == 1 and "bad.jpg: not a picture" in err and "gone.png: no such file" in err
     assert [row["label"] for row in json.loads(out)] == ["red"] * 3
     for row in json.loads(out):

@@ -46,7 +46,9 @@ def serve(own_settings, monkeypatch):
 
     def serve(body, name="set.tgz", sent=None):
         offered[f"/{name}"] = body, sent
-        return Archive(f"http://127.0.0.1:{server.server_port}/{name}", len(body), f"sha256:{hashlib.sha256(body).hexdigest()}")
+        return Archive(
+            f"http://127.0.0.1:{server.server_port}/{name}", len(body), f"sha256:{hashlib.sha256(body).hexdigest()}"
+        )
 
     serve.asked = []
     with HTTPServer(("127.0.0.1", 0), Handler) as server:

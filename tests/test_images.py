@@ -100,11 +100,14 @@ def test_a_100_megapixel_scan(tmp_path, name):
     assert_looks_like(tmp_path / name, GREY, 3)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [23_000, 200_000])
 def test_the_pixel_limit_is_read_from_the_header(tmp_path, side):
     CLEAN.save(png := io.BytesIO(), "PNG")
     header = b"IHDR" + struct.pack(">II", side, side) + png.getvalue()[24:29]
-    (tmp_path / "huge.png").write_bytes(png.getvalue()[:12] + header + zlib.crc32(header).to_bytes(4) + png.getvalue()[33:])
+    (tmp_path / "huge.png").write_bytes(
+        png.getvalue()[:12] + header + zlib.crc32(header).to_bytes(4) + png.getvalue()[33:]
+    )
     with pytest.raises(UnreadableImage, match="over the limit of 500 megapixels"):
         read_pixels(tmp_path / "huge.png", 32)
 

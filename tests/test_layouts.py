@@ -20,7 +20,9 @@ def test_plain_and_nested_class_folders(tmp_path):
     assert rows(tmp_path) == [("a/0.png", "a", ""), ("b/cave 3/north/0.png", "b", "")]
 
 
-@pytest.mark.parametrize("names", [("train", "val", "test"), ("Train", "VALID", "Test"), ("TRAINING", "Validation", "testing")])
+@pytest.mark.parametrize(
+    "names", [("train", "val", "test"), ("Train", "VALID", "Test"), ("TRAINING", "Validation", "testing")]
+)
 def test_split_folders_in_any_spelling(tmp_path, names):
     class_folders(tmp_path, {f"{split}/{label}": 1 for split in names for label in "ab"})
     expected = [(f"{n}/{c}/0.png", c, s) for n, s in zip(names, ("train", "val", "test"), strict=True) for c in "ab"]
@@ -56,7 +58,8 @@ def test_a_link_in_a_circle_is_followed_once(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "cause"), [({"train/a": 1, "train/b": 1, "extra": 1}, "beside other folders.*extra"), ({".": 2}, "no labelled")]
+    ("sizes", "cause"),
+    [({"train/a": 1, "train/b": 1, "extra": 1}, "beside other folders.*extra"), ({".": 2}, "no labelled")],
 )
 def test_unclear_layouts_are_refused(tmp_path, sizes, cause):
     with pytest.raises(UserError, match=cause):
@@ -91,14 +94,17 @@ def test_cub_is_joined_by_id(cub):
 
 def test_damaged_lists_are_named(cub):
     (cub / "train_test_split.txt").write_text("12 0\n")
-    with pytest.raises(UserError, match="looks like CUB.*no entry for '7'"):
+    with pytest.raises(UserError, match=r"looks like CUB.*no entry for '7'"):
         open_data(cub)
 
 
 def test_stanford_dogs(tmp_path):
     for split, path in (("train", "n01-pug/1.jpg"), ("test", "n02-chow/2.jpg")):
         savemat(tmp_path / f"{split}_list.mat", {"file_list": np.array([[path]], dtype=object), "labels": [[1]]})
-    assert rows(tmp_path) == [("Images/n01-pug/1.jpg", "n01-pug", "train"), ("Images/n02-chow/2.jpg", "n02-chow", "test")]
+    assert rows(tmp_path) == [
+        ("Images/n01-pug/1.jpg", "n01-pug", "train"),
+        ("Images/n02-chow/2.jpg", "n02-chow", "test"),
+    ]
 
 
 def test_inaturalist(tmp_path):
@@ -116,4 +122,7 @@ def test_oxford_pets(tmp_path):
     (tmp_path / "annotations").mkdir()
     (tmp_path / "annotations/trainval.txt").write_text("great_pyrenees_7 16 2 10\n")
     (tmp_path / "annotations/test.txt").write_text("Bengal_1 6 1 2\n")
-    assert rows(tmp_path) == [("images/Bengal_1.jpg", "Bengal", "test"), ("images/great_pyrenees_7.jpg", "great_pyrenees", "train")]
+    assert rows(tmp_path) == [
+        ("images/Bengal_1.jpg", "Bengal", "test"),
+        ("images/great_pyrenees_7.jpg", "great_pyrenees", "train"),
+    ]

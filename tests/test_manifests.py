@@ -87,5 +87,5 @@ def test_an_ambiguous_manifest_names_the_cause(read, text, cause):
 
 
 def test_a_legacy_encoding_is_not_guessed(read):
-    with pytest.raises(UserError, match="line 2.*CSV UTF-8"):
+    with pytest.raises(UserError, match=r"line 2.*CSV UTF-8"):
         read(CLEAN, "gbk")

@@ -101,7 +101,9 @@ def test_every_trainable_weight_gets_a_gradient(options):
     model = trained(**options)
     output = model(255 * torch.rand(3, 3, 48, 48))
     sum(model.losses(output, Targets.plain(torch.tensor([0, 1, 2]), 4)).values()).backward()
-    assert [name for name, p in model.named_parameters() if p.requires_grad and (p.grad is None or not p.grad.any())] == []
+    assert [
+        name for name, p in model.named_parameters() if p.requires_grad and (p.grad is None or not p.grad.any())
+    ] == []
     for name in ("freqca", "ctra", "amccl"):
         if name in options:
             assert not any(key.startswith(name) for key in model.state_dict())
@@ -112,7 +114,9 @@ def test_every_trainable_weight_gets_a_gradient(options):
 @pytest.mark.parametrize("batch", [1, 3])
 def test_a_step_on_constant_pictures_stays_finite(options, precision, batch):
     model = trained(**options)
-    terms = Learner(model, pick_machine("cpu", precision), 2).step(0, torch.zeros(batch, 3, 48, 48), torch.arange(batch))
+    terms = Learner(model, pick_machine("cpu", precision), 2).step(
+        0, torch.zeros(batch, 3, 48, 48), torch.arange(batch)
+    )
     assert all(value.isfinite() for value in terms.values())
     assert all(tensor.isfinite().all() for tensor in model.state_dict().values())
 

@@ -42,7 +42,7 @@ def test_boxes_lie_inside_and_have_the_papers_sizes(mixer, size, seed):
 @pytest.mark.parametrize("reading", ["default", "printed"])
 @pytest.mark.parametrize("layers", [1, 3])
 def test_labels_are_equations_9_and_10(mixer, reading, layers):
-    labels, mixing = torch.arange(7), Mixer(configure(mixer=mixer, reading=reading), 7, side=4)
+    labels, mixing = torch.arange(7), Mixer(configure(mixer=mixer, reading=reading), 7)
     batch = mixing.mix(flat(labels), labels, np.random.default_rng(0))
     attention = {layer: torch.rand(7, 2, 17).softmax(-1)[..., 1:] for layer in range(layers)}
     targets = mixing.targets(batch, Features({}, None, attention, (4, 4)))
@@ -62,9 +62,9 @@ def test_labels_are_equations_9_and_10(mixer, reading, layers):
 
 def test_a_batch_of_one_is_left_alone():
     labels = torch.tensor([2])
-    batch = Mixer(configure(mixer="ramix", mix_share=1), 3, 4).mix(flat(labels), labels, np.random.default_rng(0))
+    batch = Mixer(configure(mixer="ramix", mix_share=1), 3).mix(flat(labels), labels, np.random.default_rng(0))
     assert not batch.masks.any()
 
 
 def test_mix_attention_picks_the_layers():
-    assert [Mixer(configure(mixer="ramix", mix_attention=how), 2, 4).rows for how in ("last", "mean")] == ["last", "all"]
+    assert [Mixer(configure(mixer="ramix", mix_attention=how), 2).rows for how in ("last", "mean")] == ["last", "all"]

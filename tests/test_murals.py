@@ -19,7 +19,7 @@ def test_only_the_cues_tell_dynasties_apart():
     for cue, in_the_mask in (("motif", True), ("brush", False), ("composition", False)):
         changed, mask = differences(**{cue: 1})
         assert changed.sum() > 100
-        assert mask[changed].mean() == pytest.approx(in_the_mask, abs=0.05)
+        assert mask[changed].mean() == pytest.approx(float(in_the_mask), abs=0.05)
 
 
 def test_damage_grows_with_its_strength():
@@ -35,7 +35,9 @@ def test_colour_alone_does_not_solve_it():
 
 
 def test_written_murals_are_seeded_and_labelled_synthetic(tmp_path):
-    one, same, other = (write_murals(tmp_path / name, 1, 1, seed=seed) for name, seed in zip("abc", (0, 0, 1), strict=True))
+    one, same, other = (
+        write_murals(tmp_path / name, 1, 1, seed=seed) for name, seed in zip("abc", (0, 0, 1), strict=True)
+    )
     files = [{path.read_bytes() for path in folder.rglob("*.jpg")} for folder in (one, same, other)]
     assert len(files[0]) == 12 and files[0] == files[1] and not files[0] & files[2]
     assert "synthetic" in open_data(one).summary() and open_data(one / "test").synthetic

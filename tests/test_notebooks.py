@@ -49,21 +49,40 @@ def test_the_library_notebooks_run_with_their_examples():
 
 
 def test_papermill_makes_the_run_that_python_makes(run, data, tmp_path):
-    done = papermill(NBS / "experiments/train.ipynb", tmp_path / "out.ipynb", data=data, method="fram", out=tmp_path / "run", options=OPTIONS)
+    done = papermill(
+        NBS / "experiments/train.ipynb",
+        tmp_path / "out.ipynb",
+        data=data,
+        method="fram",
+        out=tmp_path / "run",
+        options=OPTIONS,
+    )
     assert done.returncode == 0, done.stderr
     assert_same_weights(tmp_path / "run", run.folder)
     assert figures(nbformat.read(tmp_path / "out.ipynb", 4)) == 4
 
 
 def test_papermill_starts_several_processes(data, tmp_path):
-    done = papermill(NBS / "experiments/train.ipynb", tmp_path / "out.ipynb", data=data, out=tmp_path / "run", processes=2, options=OPTIONS)
+    done = papermill(
+        NBS / "experiments/train.ipynb",
+        tmp_path / "out.ipynb",
+        data=data,
+        out=tmp_path / "run",
+        processes=2,
+        options=OPTIONS,
+    )
     assert done.returncode == 0, done.stderr
     assert load_run(tmp_path / "run").metrics["hardware"].startswith("2 × ")
 
 
-@pytest.mark.parametrize(("name", "cause"), [("methd", "Unknown parameter 'methd'. Did you mean 'method'?"), ("method", "Unknown method 'x'")])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("methd", "Unknown parameter 'methd'. Did you mean 'method'?"), ("method", "Unknown method 'x'")],
+)
 def test_papermill_refuses_a_mistake_before_training(data, tmp_path, name, cause):
-    done = papermill(NBS / "experiments/train.ipynb", tmp_path / "out.ipynb", data=data, out=tmp_path / "run", **{name: "x"})
+    done = papermill(
+        NBS / "experiments/train.ipynb", tmp_path / "out.ipynb", data=data, out=tmp_path / "run", **{name: "x"}
+    )
     assert done.returncode != 0 and cause in done.stderr.strip().splitlines()[-1]
     assert not (tmp_path / "run").exists()
 
@@ -82,7 +101,9 @@ def test_the_wheel_works_outside_the_checkout(data, tmp_path, monkeypatch):
 
     assert str(tmp_path) in shell([python, "-c", "import fgvc_nb; print(fgvc_nb.__file__)"]).stdout
     assert shell(["fgvc-nb", "notebooks", "course"]).returncode == 0
-    assert {p.relative_to(tmp_path / "course") for p in tmp_path.glob("course/**/*.ipynb")} >= {p.relative_to(NBS) for p in PAGES}
+    assert {p.relative_to(tmp_path / "course") for p in tmp_path.glob("course/**/*.ipynb")} >= {
+        p.relative_to(NBS) for p in PAGES
+    }
     done = papermill("course/experiments/train.ipynb", "out.ipynb", python, data=data, out="run", options=OPTIONS)
     assert done.returncode == 0, done.stderr
     assert "red" in shell(["fgvc-nb", "predict", "run", data / "test/red/0.png"]).stdout.splitlines()[1].split()

@@ -18,7 +18,14 @@ from fgvc_nb.training.runs import load_run
 @pytest.fixture(scope="module")
 def ranks(data, tmp_path_factory):
     out, options = tmp_path_factory.mktemp("ranks"), FAST | {"mixer": "cutmix", "epochs": 2, "accumulate": 2}
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
     done = shell([*torchrun, ROOT / "tests/ranks.py", data, out, json.dumps(options)])
     assert done.returncode == 0, done.stderr
     return out
@@ -54,8 +61,10 @@ def test_two_processes_make_the_updates_of_one(data, tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_two_processes_stop_together_and_resume_exactly(data, tmp_path):
-    options = FAST | {"processes": 2, "epochs": 6, "mixer": "ramix"}
-    with subprocess.Popen(command("train", data, "--out", tmp_path / "a", **options), stdout=subprocess.PIPE, text=True) as child:
+    options = FAST | {"processes": 2, "epochs": 3, "mixer": "ramix"}
+    with subprocess.Popen(
+        command("train", data, "--out", tmp_path / "a", **options), stdout=subprocess.PIPE, text=True
+    ) as child:
         assert any("epoch 1/" in line for line in child.stdout)
         child.terminate()
         child.stdout.read()

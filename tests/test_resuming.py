@@ -10,7 +10,7 @@ import time
 
 import pytest
 import torch
-from helpers import FAST, assert_same_weights, command, contents, picture, shell
+from helpers import FAST, assert_same_weights, command, contents, picture
 
 from fgvc_nb.analysis.train import train
 from fgvc_nb.errors import UserError
@@ -18,8 +18,8 @@ from fgvc_nb.layers.amccl import AMCCL
 from fgvc_nb.training.learner import Learner
 from fgvc_nb.training.runs import load_run, load_tensors
 
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
-# Everything that draws random numbers or keeps state: mixing, thinning, centres and Adam's moments.
+posix = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and limits")
+# Everything that draws random numbers or keeps state: mixing, windows, centres and Adam's moments.
 LONG = FAST | {"epochs": 4, "mixer": "ramix", "image_size": 96, "precision": "auto"}
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -58,7 +58,7 @@ def assert_ends_as(unbroken, data, folder):
 @posix
 def test_kills_before_training_while_saving_and_while_finishing(unbroken, data, tmp_path):
     with start(data, tmp_path) as child:
-        wait_for(child, "Fitting")
+        wait_for(child, "Training fram")
         child.kill()
     with start(data, tmp_path, checkpoint_minutes=0) as child:
         wait_for(child, "step 4/")
@@ -96,12 +96,12 @@ def test_a_stop_saves_first_and_a_second_writer_is_refused(unbroken, data, tmp_p
 def test_a_full_disk_keeps_the_last_checkpoint(unbroken, data, tmp_path):
     import resource
 
-    def limit():  # room for the first checkpoint, but not for the second, which has Adam's moments
-        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000_000, 40_000_000))
-
-    done = shell(command("train", data, "--out", tmp_path, **LONG), preexec_fn=limit)
-    assert done.returncode == 1 and re.fullmatch(rf"Error: Cannot write .*{CHECKPOINT}: .*\n", done.stderr)
-    assert saved_step(tmp_path) == 0
+    with start(data, tmp_path) as child:
+        wait_for(child, "epoch 1/")
+        resource.prlimit(child.pid, resource.RLIMIT_FSIZE, (10**7, 10**7))  # the next checkpoint breaks off
+        said = child.stdout.read()
+    assert child.returncode == 1 and re.search(rf"^Error: Cannot write .*{CHECKPOINT}: .*\n\Z", said, re.MULTILINE)
+    assert saved_step(tmp_path) >= 3
     assert_ends_as(unbroken, data, tmp_path)
 
 

@@ -25,7 +25,15 @@ from fgvc_nb.training.scoring import accuracy
 
 
 def test_the_folder_has_the_promised_files(run):
-    names = {"config.json", "model.safetensors", "history.csv", "predictions.csv", "metrics.json", "split.csv", "report.html"}
+    names = {
+        "config.json",
+        "model.safetensors",
+        "history.csv",
+        "predictions.csv",
+        "metrics.json",
+        "split.csv",
+        "report.html",
+    }
     assert {path.name for path in run.folder.iterdir()} - {".lock"} == names
     record = json.loads((run.folder / "config.json").read_text())
     assert (record["format_version"], record["classes"]) == (1, ["blue", "green", "red"])
@@ -47,17 +55,23 @@ def test_metrics_evaluate_and_predict_agree_where_the_model_errs(tmp_path, data)
 @given(st.integers(1, 5000), st.floats(0, 1))
 def test_the_interval_is_wilsons(n, share):
     right = round(n * share)
-    assert accuracy(right, n)["interval"] == pytest.approx(list(binomtest(right, n).proportion_ci(method="wilson")), abs=1e-9)
+    assert accuracy(right, n)["interval"] == pytest.approx(
+        list(binomtest(right, n).proportion_ci(method="wilson")), abs=1e-9
+    )
 
 
 def test_a_copied_run_predicts_offline_with_no_cache_and_no_pickle(run, data, tmp_path, own_settings):
     own_settings("[fgvc-nb]\ncache = empty\n")
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"
-        "sys.addaudithook(lambda event, _: event in ('pickle.find_class', 'socket.connect', 'socket.getaddrinfo') and os._exit(9))"
+        "banned = 'pickle.find_class', 'socket.connect', 'socket.getaddrinfo'\n"
+        "sys.addaudithook(lambda event, _: event in banned and os._exit(9))"
     )
     copy = shutil.copytree(run.folder, tmp_path / "run")
-    done = shell(command("predict", copy, data / "test/red/0.png", "--format=json"), env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    done = shell(
+        command("predict", copy, data / "test/red/0.png", "--format=json"),
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+    )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)[0]["label"] == "red"
 
@@ -65,7 +79,11 @@ def test_a_copied_run_predicts_offline_with_no_cache_and_no_pickle(run, data, tm
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        ("config.json", lambda b: b.replace(b'"format_version": 1', b'"format_version": 2'), "format_version 2.*Upgrade"),
+        (
+            "config.json",
+            lambda b: b.replace(b'"format_version": 1', b'"format_version": 2'),
+            "format_version 2.*Upgrade",
+        ),
         ("config.json", lambda b: b[:50], "config.json is damaged"),
         ("model.safetensors", lambda b: b[:-9], "model.safetensors is missing or damaged"),
     ],

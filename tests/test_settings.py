@@ -52,7 +52,12 @@ def test_a_notebook_in_a_subfolder_finds_the_settings(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("setting", "cuda", "mps", "device"),
-    [("auto", True, True, "cuda:0"), ("auto", False, True, "mps"), ("auto", False, False, "cpu"), ("cpu", True, True, "cpu")],
+    [
+        ("auto", True, True, "cuda:0"),
+        ("auto", False, True, "mps"),
+        ("auto", False, False, "cpu"),
+        ("cpu", True, True, "cpu"),
+    ],
 )
 def test_the_device(own_settings, monkeypatch, setting, cuda, mps, device):
     own_settings(f"[fgvc-nb]\ndevice = {setting}")
@@ -64,7 +69,13 @@ def test_the_device(own_settings, monkeypatch, setting, cuda, mps, device):
 
 @pytest.mark.parametrize(
     ("device", "native", "dtype"),
-    [("cuda", True, "bfloat16"), ("cuda", False, "float16"), ("cpu", True, "bfloat16"), ("cpu", False, "float32"), ("mps", True, "float32")],
+    [
+        ("cuda", True, "bfloat16"),
+        ("cuda", False, "float16"),
+        ("cpu", True, "bfloat16"),
+        ("cpu", False, "float32"),
+        ("mps", True, "float32"),
+    ],
 )
 def test_bfloat16_only_where_the_hardware_has_it(monkeypatch, device, native, dtype):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0) if native else (7, 5))
@@ -73,7 +84,9 @@ def test_bfloat16_only_where_the_hardware_has_it(monkeypatch, device, native, dt
 
 
 def test_text_options_mean_what_typed_ones_do():
-    assert configure(flip="false", lr="1e-3", beta="1, 2", stages="[4,3]") == configure(flip=False, lr=0.001, beta=(1, 2), stages=(4, 3))
+    assert configure(flip="false", lr="1e-3", beta="1, 2", stages="[4,3]") == configure(
+        flip=False, lr=0.001, beta=(1, 2), stages=(4, 3)
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,6 +99,7 @@ def test_text_options_mean_what_typed_ones_do():
     ],
 )
 def test_the_paper_recipe_has_the_published_settings(method, dataset, expected):
+    expected |= {"rewind": 0}
     expected |= {"optimizer": "sgd", "momentum": 0.9, "weight_decay": 5e-4, "probe_images": 0, "patch_keep": 1}
     assert configure(dataset, method=method, recipe="paper").model_dump(include=set(expected)) == expected
 

@@ -19,7 +19,11 @@ def table(rows):
     return pd.DataFrame(rows, columns=["label", "picture_hash", "group"])
 
 
-@given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 60), st.sampled_from(["", "", "", "x", "y", "z"])), min_size=1))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("abc"), st.integers(0, 60), st.sampled_from(["", "", "", "x", "y", "z"])), min_size=1
+    )
+)
 def test_copies_and_groups_stay_together_and_every_class_is_taught(rows):
     rows = table(rows)
     rows["held"] = hold_out(rows, 0.3, seed=0)

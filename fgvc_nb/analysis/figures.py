@@ -105,11 +105,7 @@ def attention(run: Run, count: int = 5) -> Figure:
     with torch.no_grad():
         found = run.model()(images, "last").features
     (last,) = found.attention.values()
-    # A few patches hold much of a ViT's attention; without a cap they would hide the rest.
-    maps = [
-        overlay(image, heat, top=float(heat.quantile(0.97)))
-        for image, heat in zip(images, last.mean(1).unflatten(1, found.grid), strict=True)
-    ]
+    maps = [overlay(image, heat) for image, heat in zip(images, last.mean(1).unflatten(1, found.grid), strict=True)]
     said = [f"said, at {p:.0%}:\n{name}" for name, p in zip(rows["predicted"], rows["probability"], strict=True)]
     figure = Figure(figsize=(2.1 * len(rows), 4.9))
     draw_pictures(figure, [*images, *maps], [*rows["label"], *said], len(rows))

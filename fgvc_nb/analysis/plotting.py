@@ -69,9 +69,12 @@ def to_svg(figure: Figure) -> str:
 
 # %% ../../nbs/library/plotting.ipynb #e03ed511
 def overlay(image: Tensor, heat: Tensor, top: float | None = None, opacity: float = 0.6) -> Tensor:
-    """A (3, H, W) picture under a coarse (h, w) map, coloured from 0 (purple) to `top` (yellow)."""
+    """A (3, H, W) picture under a coarse (h, w) map, coloured from 0 (purple) to `top` (yellow).
+
+    By default the highest 3% are all yellow: a few patches hold much of a ViT's attention, and would hide the rest.
+    """
     heat = heat.detach().float().cpu()
-    scaled = heat / max(float(heat.max()) if top is None else top, 1e-12)
+    scaled = heat / max(float(heat.quantile(0.97)) if top is None else top, 1e-12)
     large = F.interpolate(scaled[None, None], tuple(image.shape[1:]), mode="nearest-exact")[0, 0]
     colours = 255 * torch.from_numpy(mpl.colormaps["viridis"](large.numpy())[..., :3]).permute(2, 0, 1).float()
     return torch.lerp(image.float().mean(0, keepdim=True).expand(3, -1, -1), colours, opacity)

@@ -38,7 +38,7 @@ _SECTIONS = [
     ),
     (
         "Training",
-        "Training batches are cropped, and may be thinned or mixed, so they can score below whole pictures.",
+        "Training sees cropped or mixed pictures and may end by refitting the heads, so the result can be higher.",
         curves,
     ),
 ]

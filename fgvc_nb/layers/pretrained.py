@@ -10,6 +10,7 @@ import logging
 from typing import Any
 
 import timm
+import torch
 from timm.models.vision_transformer import Block, VisionTransformer
 
 from ..errors import UserError, one_line, suggest
@@ -24,9 +25,10 @@ def load_vit(name: str, image_size: int, pretrained: bool = True) -> Any:
     if not timm.is_model(name):
         raise UserError(f"Unknown backbone '{name}'.{suggest(name, timm.list_pretrained('*vit_*'))}")
     unfit = UserError(f"Backbone '{name}' is not a plain ViT with a class token.")
-    shape = {"img_size": image_size, "num_classes": 0, "weight_init": "skip"}
+    shape = {"img_size": image_size, "num_classes": 0, "weight_init": "skip", "dynamic_img_size": False}
     try:
-        vit = timm.create_model(name, **shape)
+        with torch.device("meta"):  # shapes only
+            vit = timm.create_model(name, **shape)
     except (TypeError, AssertionError) as error:
         raise unfit from error
     except RuntimeError as error:  # a known architecture with an unknown tag
@@ -42,7 +44,7 @@ def load_vit(name: str, image_size: int, pretrained: bool = True) -> Any:
             f"try {below or patch} or {below + patch}."
         )
     if not pretrained:
-        return vit
+        return vit.to_empty(device="cpu")
 
     cache = load_settings().cache / "weights"
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its retry notices would bury our line

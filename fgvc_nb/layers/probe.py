@@ -14,7 +14,7 @@ from .heads import Head
 
 # %% ../../nbs/library/probe.ipynb #8ba4db03
 @torch.enable_grad()
-def fit_head(head: Head, features: Tensor, labels: Tensor, penalty: float = 10.0, iterations: int = 60) -> None:
+def fit_head(head: Head, features: Tensor, labels: Tensor, penalty: float = 3.0, iterations: int = 60) -> None:
     """Set the head's linear layer to a logistic regression from (N, D) features to labels."""
     x = head.norm(features.float()).detach()
     centre = x.mean(0)
@@ -25,9 +25,12 @@ def fit_head(head: Head, features: Tensor, labels: Tensor, penalty: float = 10.0
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        size = penalty * weight.square().sum() + 1e-3 * bias.square().sum()
-        loss = F.cross_entropy(F.linear(x, weight, bias), labels) + size / (2 * len(x))
+        loss = (penalty * weight.square().sum() + 1e-3 * bias.square().sum()) / (2 * len(x))
         loss.backward()
+        for rows, answers in zip(x.split(4096), labels.split(4096), strict=True):  # bounds the logits' memory
+            part = F.cross_entropy(F.linear(rows, weight, bias), answers, reduction="sum") / len(x)
+            part.backward()
+            loss = loss.detach() + part.detach()
         return loss
 
     optimizer.step(objective)

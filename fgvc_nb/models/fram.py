@@ -12,7 +12,7 @@ from ..config import Config
 from ..errors import UserError
 from ..layers.amccl import AMCCL
 from ..layers.aof import omni_focus
-from ..layers.backbone import Backbone, Features, Inserts, Keep, Rows
+from ..layers.backbone import Backbone, Features, Inserts, Rows
 from ..layers.ctra import CTRA, PairwiseCTRA
 from ..layers.freqca import FreqCA
 from .method import Method, Output, Targets, kept_side, normalised
@@ -49,11 +49,11 @@ class FramViT(Method):
         raw, summed = c.amccl_centres == "printed", c.amccl_contrast == "printed"
         self.amccl = AMCCL(classes, dim, c.m0, c.gamma, c.xi, c.mu, c.amccl_margin, raw, summed) if c.amccl else None
 
-    def encode(self, images: Tensor, rows: Rows, keep: Keep | None) -> tuple[dict[str, Tensor], Features]:
+    def encode(self, images: Tensor, rows: Rows) -> tuple[dict[str, Tensor], Features]:
         c = self.config
         freqca, ctra = ({int(n): module for n, module in each.items()} for each in (self.freqca, self.ctra))
         inserts = Inserts(after=freqca, bias=ctra) if c.ctra_form == "pairwise" else Inserts(after=freqca, before=ctra)
-        found = self.backbone(images, inserts, c.aof, "last" if c.aof and rows == "none" else rows, keep)
+        found = self.backbone(images, inserts, c.aof, "last" if c.aof and rows == "none" else rows)
         inputs = {f"layer{layer}": token for layer, token in found.cls.items()}
         if c.aof:
             last = self.backbone.depth

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..config import Config
-from ..layers.backbone import Backbone, Features, Keep, Rows
+from ..layers.backbone import Backbone, Features, Rows
 from .method import Method, normalised
 
 # %% ../../nbs/lessons/09_mfvt.ipynb #2900b545
@@ -44,6 +44,6 @@ class MFVT(Method):
         self.taps = {stage: ends[stage - 1] for stage in stages}
         backbone.truncate(max(self.taps.values()))
 
-    def encode(self, images: Tensor, rows: Rows, keep: Keep | None) -> tuple[dict[str, Tensor], Features]:
-        found = self.backbone(images, patches=False, rows=rows, keep=keep)
+    def encode(self, images: Tensor, rows: Rows) -> tuple[dict[str, Tensor], Features]:
+        found = self.backbone(images, patches=False, rows=rows)
         return fuse({stage: found.cls[layer] for stage, layer in self.taps.items()}), found

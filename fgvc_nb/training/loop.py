@@ -10,9 +10,7 @@ import math
 import time
 from datetime import timedelta
 from pathlib import Path
-from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,14 +19,13 @@ from ..data.collection import Collection
 from ..data.store import PixelStore
 from ..errors import UserError, some
 from ..files import write_csv
-from ..layers.heads import Head
-from ..layers.probe import fit_head
 from ..models.method import Method
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .learner import Learner
 from .machine import Machine
+from .refitting import refit_heads, rewind
 from .runs import CHECKPOINT, HISTORY
-from .scoring import bar, over_pictures, predict_rows, score
+from .scoring import bar, predict_rows, score
 from .stopping import Stopped, on_stop
 
 # %% ../../nbs/library/loop.ipynb #3adc1290
@@ -47,37 +44,21 @@ class Loop:
 
     def run(self, started: float) -> Progress:
         """Make the remaining updates. The time since `started` counts as training time."""
-        resuming = any(self.machine.gather((self.folder / CHECKPOINT).exists()))
-        if not resuming and self.config.probe_images:
-            self._probe()
         learner = Learner(self.model, self.machine, self.steps)
-        if resuming:
+        first = [p.detach().to("cpu", copy=True) for p in self.model.parameters() if self.config.rewind]
+        if any(self.machine.gather((self.folder / CHECKPOINT).exists())):
             self.progress = load_checkpoint(self.folder / CHECKPOINT, learner)
             self.machine.say(f"Resuming after step {self.progress.step:,} of {self.steps:,}.")
         self._origin = started - self.progress.seconds
         requests: list[int] = []
         with on_stop(requests.append):
-            if not resuming:
-                self._save(learner)
             self._train(learner, requests)
+        if first:
+            rewind(self.model, first, self.config.rewind)
+        if self.config.probe_images:
+            refit_heads(self.model, self.store, self.paths, self.labels, self.machine)
+        self.progress.seconds = time.monotonic() - self._origin
         return self.progress
-
-    def _probe(self) -> None:
-        """Fit every head on frozen features. Of a large set, the classes take turns up to the limit."""
-        shuffled = self.data.part("train").reset_index(drop=True).sample(frac=1, random_state=self.config.seed)
-        turns = shuffled.groupby("label").cumcount().sort_values(kind="stable")
-        rows = np.sort(turns.index[: max(self.config.probe_images, self.model.classes)]).tolist()
-        model, heads = self.model.eval(), self.model.heads.each
-        self.machine.say(
-            f"Fitting {len(heads)} head{'s' * (len(heads) > 1)} to frozen features of {len(rows):,} pictures."
-        )
-
-        def head_inputs(images: Tensor) -> dict[str, Tensor]:
-            return {name: found for name, found in model.encode(images, "none", None)[0].items() if name in heads}
-
-        features = over_pictures(head_inputs, self.store, [self.paths[row] for row in rows], self.machine, "features")
-        for name, head in heads.items():
-            fit_head(cast(Head, head), self.machine.put(features[name]), self.machine.put(self.labels[rows]))
 
     def _train(self, learner: Learner, requests: list[int]) -> None:
         machine, progress = self.machine, self.progress

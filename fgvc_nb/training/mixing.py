@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..config import Config
-from ..layers.backbone import Features, Keep, Rows, thin
-from ..models.method import Targets
+from ..layers.backbone import Features, Rows
+from ..models.method import Targets, one_hot
 
 # %% ../../nbs/lessons/10_ramix.ipynb #a65aa362
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ class Mixed:
 class Mixer:
     """Pastes before the forward pass and sets the labels after it, for any method."""
 
-    def __init__(self, config: Config, classes: int, side: int) -> None:
-        self.config, self.classes, self.side = config, classes, side
+    def __init__(self, config: Config, classes: int) -> None:
+        self.config, self.classes = config, classes
         # How far λ follows attention; the rest follows area.
         self.trust = {"ramix": 1.0, "transmix": 0.5}.get(config.mixer, 0.0)
         self.rows: Rows = "none" if not self.trust else "all" if config.mix_attention == "mean" else "last"
@@ -102,13 +102,13 @@ class Mixer:
                 mixed.partners[i] = labels[i - 1]
         return mixed
 
-    def targets(self, mixed: Mixed, found: Features, keep: Keep | None = None) -> Targets:
+    def targets(self, mixed: Mixed, found: Features) -> Targets:
         """MFVT eq. 9, with λ from the area, from the attention of this very pass, or from both."""
         lam = area = mixed.masks.mean((1, 2))
         if self.trust:
             attention = torch.stack(list(found.attention.values())).mean((0, 2)).unflatten(1, found.grid)
-            masks = thin(patch_masks(mixed.masks, self.side), keep)
+            masks = patch_masks(mixed.masks, found.grid[0])
             share = attention_share(attention, masks, self.config.mix_lambda == "renormalised")
             lam = torch.lerp(area, share, self.trust)
-        y_a, y_b = (F.one_hot(labels, self.classes) for labels in (mixed.partners, mixed.labels))
+        y_a, y_b = (one_hot(labels, self.classes) for labels in (mixed.partners, mixed.labels))
         return Targets(lam[:, None] * y_a + (1 - lam[:, None]) * y_b, mixed.labels, pure=area == 0)

@@ -1,0 +1,38 @@
+# Each target installs what it needs into .venv. The README has the same steps for Windows.
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lab export lint
+
+demo: .venv/runtime
+	$(BIN)/fgvc-nb demo
+
+test: .venv/dev
+	$(BIN)/pytest
+
+lab: .venv/runtime
+	$(BIN)/jupyter lab nbs/index.ipynb
+
+# After editing a notebook: format it, tidy it, and write its module.
+export: .venv/dev
+	$(BIN)/ruff format
+	$(BIN)/nbdev-clean
+	$(BIN)/nbdev-export
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/runtime: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable .
+	touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable ".[dev]"
+	touch $@ .venv/runtime

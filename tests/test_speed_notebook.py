@@ -1,0 +1,37 @@
+"""The benchmark's bookkeeping. No test here judges a time."""
+
+import sys
+
+import pandas as pd
+import pytest
+from helpers import FAST, ROOT, shell
+
+from fgvc_nb.analysis.timing import standings
+
+
+def test_ratios_are_taken_within_each_round():
+    same = {"backbone": "vit_x_patch16", "image_size": 32, "batch_size": 4, "job": "train", "batch_gflop": 10}
+    same |= {"peak_gb": 1, "parameters": 1, "ceiling": 60}
+    rounds = {"peer": [2, 3, 40], "ours": [1, 3, 10]}
+    rows = [same | {"contender": name, "round": i, "seconds": s} for name in rounds for i, s in enumerate(rounds[name])]
+    ours = standings(pd.DataFrame(rows), "peer").iloc[1]
+    assert ours[["speed", "pictures/s", "share of ceiling"]].tolist() == [2, 1.33, 0.17]
+
+
+def test_the_notebook_runs_at_a_small_size(data, tmp_path):
+    options = " ".join(f"{key}={value}" for key, value in FAST.items())
+    given = {"parts": "steps accuracy", "rounds": 1, "data": data, "out": tmp_path, "options": options}
+    pairs = [word for name, value in given.items() for word in ("-p", name, value)]
+    done = shell(
+        [sys.executable, "-m", "papermill", ROOT / "nbs/experiments/speed.ipynb", tmp_path / "out.ipynb", *pairs]
+    )
+    assert done.returncode == 0, done.stderr
+    assert pd.read_csv(tmp_path / "accuracy.csv")[["method", "n"]].to_numpy().tolist() == [
+        ["fram", 9],
+        ["stock timm", 9],
+    ]
+    work = pd.read_csv(tmp_path / "steps.csv").groupby("contender")["batch_gflop"].first()
+    tokens, dim = 10, 192  # ViT-Ti at 48 px: twelve blocks, the patch embedding and the head
+    multiply_adds = 12 * (12 * tokens * dim**2 + 2 * tokens**2 * dim) + 9 * 768 * dim + 200 * dim
+    assert work["stock timm"] == pytest.approx(8 * 2 * multiply_adds / 1e9, rel=0.01)
+    assert work["vit"] < work["stock timm"] < work["fram"]
