@@ -16,7 +16,12 @@ from torch import Tensor
 from .store import PixelStore, ahead
 from .views import view
 
-# %% ../../nbs/library/batches.ipynb #b0897359
+# %% ../../nbs/library/batches.ipynb #94a41122
+def _stack(views: Sequence[Tensor]) -> Tensor:
+    """In NumPy: torch would start an OpenMP team in each loading thread, and that slows the model's own team."""
+    return torch.from_numpy(np.stack([picture.numpy() for picture in views]))
+
+
 def training_batches(
     store: PixelStore, paths: Sequence[str], labels: Tensor, steps: range, rank: int = 0, world: int = 1
 ) -> Iterator[tuple[Tensor, Tensor]]:
@@ -38,7 +43,7 @@ def training_batches(
             view(store[paths[row]], c.image_size, np.random.default_rng([c.seed, 1, step, place]), c.flip)
             for step, place, row in plan
         ]
-        return torch.stack(views), labels[[row for _, _, row in plan]]
+        return _stack(views), labels[[row for _, _, row in plan]]
 
     return ahead(load, plans(), c.threads)
 
@@ -47,6 +52,6 @@ def plain_batches(store: PixelStore, paths: Sequence[str], size: int) -> Iterato
     """Centre crops of `paths`, in order, `size` at a time."""
 
     def load(start: int) -> Tensor:
-        return torch.stack([view(store[path], store.config.image_size) for path in paths[start : start + size]])
+        return _stack([view(store[path], store.config.image_size) for path in paths[start : start + size]])
 
     return ahead(load, range(0, len(paths), size), store.config.threads)

@@ -30,7 +30,7 @@ def read_sheets(file: Path) -> dict[str, Sheet]:
     try:
         with CalamineWorkbook.from_path(file) as book:
             names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            return {name: iter(_workbook_rows(book, name)) for name in names}
+            return {name: iter(_workbook_rows(book, name, file.suffix.lower() != ".ods")) for name in names}
     except CalamineError as error:
         raise UserError(f"{file} cannot be read as a workbook: {one_line(error)}") from error
 
@@ -52,8 +52,8 @@ def _text_rows(file: Path, text: str, separator: str) -> Sheet:
         raise UserError(f"{file}, line {line}: {error}. Is a quotation mark left open?") from error
 
 
-def _workbook_rows(book: CalamineWorkbook, name: str) -> list[tuple[int, list[str]]]:
-    sheet = book.get_sheet_by_name(name)
+def _workbook_rows(book: CalamineWorkbook, name: str, knows_merges: bool) -> list[tuple[int, list[str]]]:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=knows_merges)
     rows = [[_cell(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:  # one cave's name beside many rows
         for row in rows[top + 1 : bottom + 1]:

@@ -64,8 +64,8 @@ class Learner:
         self.optimizer = (
             torch.optim.AdamW(groups, betas=(self.config.momentum, 0.999), fused=fused)
             if self.config.optimizer == "adamw"
-            # Fused SGD leaves its momentum unset if float16 overflows in the first step.
-            else torch.optim.SGD(groups, momentum=self.config.momentum, foreach=True)
+            # Fused SGD would leave its momentum unset if float16 overflowed in the first step.
+            else torch.optim.SGD(groups, momentum=self.config.momentum, fused=fused and machine.dtype != torch.float16)
         )
         self.scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.dtype == torch.float16)
         self.mixer = Mixer(self.config, model.classes)
