@@ -36,7 +36,7 @@ def train(data: str | Path, out: str | Path | None = None, **options: Any) -> Ru
     return run
 
 
-DEMO_OPTIONS = {"backbone": "vit_tiny_patch16_224.augreg_in21k_ft_in1k"}
+DEMO_OPTIONS = {"backbone": "vit_tiny_patch16_224.augreg_in21k_ft_in1k", "epochs": 4}
 
 
 def demo(out: str | Path | None = None) -> Run:
