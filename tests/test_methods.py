@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fgvc_nb.models.method import Targets
 from fgvc_nb.models.registry import build_model
 from fgvc_nb.recipes import configure
+from fgvc_nb.training.inference import predicting
 from fgvc_nb.training.learner import Learner
 from fgvc_nb.training.machine import pick_machine
 
@@ -128,6 +129,18 @@ def test_bfloat16_predicts_as_float32_does(method):
     with pick_machine("cpu", "bfloat16").autocast():
         half = model.predict(model(images))
     torch.testing.assert_close(half, model.predict(model(images)), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["fram", "mfvt"])
+@torch.no_grad()
+def test_prepared_weights_predict_as_plain_ones_and_are_not_kept(method):
+    model, images, machine = trained(method=method), 255 * torch.rand(3, 3, 48, 48), pick_machine("cpu", "bfloat16")
+    for _ in range(2):
+        with machine.autocast():
+            expected = model.predict(model(images))
+        with predicting(model, machine):
+            torch.testing.assert_close(model.predict(model(images)), expected, atol=0.005, rtol=0)
+        model.backbone.vit.blocks[5].mlp.fc1.weight.neg_()
 
 
 def test_a_step_with_5089_classes_builds_nothing_of_their_square():

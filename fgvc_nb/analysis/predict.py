@@ -23,6 +23,7 @@ from ..data.walking import is_picture, walk
 from ..errors import printable
 from ..files import csv_text
 from ..recipes import configure, only
+from ..training.inference import predicting
 from ..training.machine import memory_advice, pick_machine
 from ..training.runs import Run, load_run
 from ..training.scoring import bar
@@ -62,20 +63,21 @@ def predict(run: str | Path | Run, paths: str | Path | Iterable[str | Path], **o
             return error
 
     loaded = zip(files, bar(ahead(load, files, config.threads), "predicting", len(files), machine), strict=True)
-    while chunk := list(islice(loaded, config.batch_size)):
-        answer.problems += [str(item) for _, item in chunk if isinstance(item, UnreadableImage)]
-        if not (good := [(file, item) for file, item in chunk if isinstance(item, Tensor)]):
-            continue
-        with torch.no_grad(), machine.autocast(), memory_advice("Try --set batch_size=1."):
-            best = model.predict(model(machine.put(torch.stack([image for _, image in good])))).topk(
-                min(5, len(run.classes))
-            )
-        for (file, _), values, indices in zip(good, best.values.tolist(), best.indices.tolist(), strict=True):
-            top = [{"label": run.classes[i], "probability": round(p, 6)} for i, p in zip(indices, values, strict=True)]
-            answer.results.append({"path": str(file), **top[0], "top": top})
+    with memory_advice("Try --set batch_size=1."), predicting(model, machine):
+        while chunk := list(islice(loaded, config.batch_size)):
+            answer.problems += [str(item) for _, item in chunk if isinstance(item, UnreadableImage)]
+            if good := [(file, item) for file, item in chunk if isinstance(item, Tensor)]:
+                rows = model.predict(model(machine.put(torch.stack([image for _, image in good])))).cpu()
+                answer.results += [_result(file, row, run.classes) for (file, _), row in zip(good, rows, strict=True)]
     return answer
 
-# %% ../../nbs/library/predicting.ipynb #ec97eca7
+# %% ../../nbs/library/predicting.ipynb #3fe8dd25
+def _result(file: Path, probabilities: Tensor, classes: list[str]) -> dict[str, Any]:
+    values, indices = (part.tolist() for part in probabilities.topk(min(5, len(classes))))
+    top = [{"label": classes[i], "probability": round(p, 6)} for i, p in zip(indices, values, strict=True)]
+    return {"path": str(file), **top[0], "top": top}
+
+
 def _files(paths: Iterable[str | Path], problems: list[str]) -> Iterator[Path]:
     for path in (Path(path).expanduser() for path in paths):
         found = [path / name for name in walk(path) if is_picture(name)] if path.is_dir() else [path]

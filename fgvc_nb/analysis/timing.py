@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from ..layers.backbone import Features, Rows
 from ..models.method import PlainViT
 from ..models.registry import build_model
 from ..recipes import configure
+from ..training.inference import predicting
 from ..training.learner import Learner
 from ..training.machine import Machine, keep_freed_memory, pick_machine
 
@@ -74,20 +76,26 @@ class _Bench:
             block.attn.fused_attn &= not contender.materialised
         if config.compile:
             peer.model.compile()
-        return {"train": lambda: peer.step(normalised, labels), "predict": lambda: peer.predict(normalised)}
+        predict = partial(peer.predict, normalised)
+        return {"train": partial(peer.step, normalised, labels), "predict": predict, "count": predict}
 
     def _ours(self, contender: Contender, config: Config, images: Tensor, labels: Tensor) -> dict[str, Job]:
         machine, model = pick_machine(config.device, config.precision), build_model(config, CLASSES)
         if contender.every_token:
             model = _EveryToken(model.backbone, CLASSES, config)
         self.machine, self.model = machine, model.to(machine.device)
-        learner, steps = Learner(model, machine, 1000), iter(range(1000))
+        learner, steps, prepared = Learner(model, machine, 10**6), iter(range(10**6)), ExitStack()
 
         def predict() -> Tensor:
-            with torch.no_grad(), machine.autocast():
-                return model.predict(model.eval()(machine.put(images)))
+            if model.training:  # the first of many batches, as in scoring
+                prepared.enter_context(predicting(model, machine))
+            return model.predict(model(machine.put(images)))
 
-        return {"train": lambda: learner.step(next(steps), images, labels), "predict": predict}
+        def count() -> object:
+            prepared.close()  # packed products would not be counted
+            return model(machine.put(images))
+
+        return {"train": lambda: learner.step(next(steps), images, labels), "predict": predict, "count": count}
 
     def seconds(self, job: str) -> float:
         repeats = 1 if self.machine.device.type == "cpu" else 10  # a GPU overlaps one step with the next
@@ -110,7 +118,7 @@ class _Bench:
             sdpa_kernel(SDPBackend.MATH),
             FlopCounterMode(display=False) as count,
         ):
-            self.jobs["predict"]()
+            self.jobs["count"]()
         weights = sum(parameter.numel() for parameter in self.model.parameters())
         about = {"peak_gb": peak / 1e9, "parameters": weights, "batch_gflop": count.get_total_flops() / 1e9}
         return about | {"hardware": self.machine.describe()}

@@ -33,12 +33,12 @@ def refit_heads(model: Method, store: PixelStore, paths: Sequence[str], labels: 
     shuffled = pd.Series(labels.tolist()).sample(frac=1, random_state=model.config.seed)
     turns = shuffled.groupby(shuffled).cumcount().sort_values(kind="stable")
     rows = sorted(turns.index[: max(model.config.probe_images, 20 * model.classes)])
-    heads = model.eval().heads.each
+    heads = model.heads.each
     machine.say(f"Fitting {len(heads)} head{'s' * (len(heads) > 1)} to {len(rows):,} whole pictures.")
 
     def head_inputs(images: Tensor) -> dict[str, Tensor]:
         return {name: found for name, found in model.encode(images, "none")[0].items() if name in heads}
 
-    features = over_pictures(head_inputs, store, [paths[row] for row in rows], machine, "features")
+    features = over_pictures(model, head_inputs, store, [paths[row] for row in rows], machine)
     for name, head in heads.items():
         fit_head(cast(Head, head), machine.put(features[name]), machine.put(labels[rows]))

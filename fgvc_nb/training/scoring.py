@@ -18,6 +18,7 @@ from tqdm import tqdm
 from ..data.batches import plain_batches
 from ..data.store import PixelStore
 from ..models.method import Method
+from .inference import predicting
 from .machine import Machine
 
 # %% ../../nbs/library/scoring.ipynb #321811f9
@@ -30,15 +31,19 @@ def bar(items: Iterable[T], what: str, total: int, machine: Machine) -> Iterable
 
 
 def over_pictures(
-    work: Callable[[Tensor], dict[str, Tensor]], store: PixelStore, paths: Sequence[str], machine: Machine, what: str
+    model: Method,
+    work: Callable[[Tensor], dict[str, Tensor]],
+    store: PixelStore,
+    paths: Sequence[str],
+    machine: Machine,
 ) -> dict[str, Tensor]:
     """`work` on the centre crop of every picture, shared among the processes; all get every row, in order."""
     c, mine = store.config, paths[machine.rank :: machine.world]
     size = max(1, c.batch_size // (c.accumulate * machine.world))
-    with torch.no_grad(), machine.autocast():
+    with predicting(model, machine):
         parts = [
             {name: rows.cpu() for name, rows in work(machine.put(images)).items()}
-            for images in bar(plain_batches(store, mine, size), what, math.ceil(len(mine) / size), machine)
+            for images in bar(plain_batches(store, mine, size), "predicting", math.ceil(len(mine) / size), machine)
         ]
     parts = [part for own in machine.gather(parts) for part in own]
     order = torch.cat([torch.arange(len(paths))[rank :: machine.world] for rank in range(machine.world)]).argsort()
@@ -56,8 +61,7 @@ def predict_rows(
         heads = {f"head_{name}": logits.argmax(1) for name, logits in output.logits.items()}
         return {"predicted": predicted, "probability": probability} | heads
 
-    model.eval()
-    found = over_pictures(answers, store, rows["path"].tolist(), machine, "scoring")
+    found = over_pictures(model, answers, store, rows["path"].tolist(), machine)
     columns = {
         name: [round(value, 6) if name == "probability" else classes[value] for value in values.tolist()]
         for name, values in found.items()
