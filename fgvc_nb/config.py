@@ -126,6 +126,7 @@ class Config(BaseModel):
     # Mixing
     mixer: Annotated[Literal["none", "cutmix", "resizemix", "transmix", "ramix"], _Lower] = "none"
     mix_share: _Share = 0.5
+    mix_until: _Share = 0.5
     mix_attention: Annotated[Literal["last", "mean"], _Lower] = "last"
     mix_lambda: Annotated[Literal["renormalised", "printed"], _Lower] = "renormalised"
 

@@ -24,6 +24,7 @@ _PAPERS: Options = {
     "weight_decay": 5e-4,
     "layer_decay": 1.0,
     "new_lr_factor": 1.0,
+    "mix_until": 1.0,
     "rewind": 0,
     "probe_images": 0,
     "patch_keep": 1.0,

@@ -66,5 +66,12 @@ def test_a_batch_of_one_is_left_alone():
     assert not batch.masks.any()
 
 
+@pytest.mark.parametrize(("recipe", "expected"), [("quick", [True, False]), ("paper", [True, True])])
+def test_only_the_quick_recipe_stops_mixing_half_way(recipe, expected):
+    labels, mixer = torch.arange(8), Mixer(configure(method="mfvt", recipe=recipe), 8)
+    batches = [mixer.mix(flat(labels), labels, np.random.default_rng(0), done) for done in (0.49, 0.99)]
+    assert [bool(batch.masks.any()) for batch in batches] == expected
+
+
 def test_mix_attention_picks_the_layers():
     assert [Mixer(configure(mixer="ramix", mix_attention=how), 2).rows for how in ("last", "mean")] == ["last", "all"]

@@ -82,7 +82,7 @@ class Learner:
         rng = np.random.default_rng([c.seed, 2, step, machine.rank])  # so a resumed run draws the same
         side = model.backbone.side
         images = windows(images, kept_side(side, c.patch_keep) * c.image_size // side, rng)
-        batch = self.mixer.mix(machine.put(images), machine.put(labels), rng)
+        batch = self.mixer.mix(machine.put(images), machine.put(labels), rng, step / self.steps)
 
         means: dict[str, Tensor] = {}
         pieces = min(c.accumulate, len(labels))

@@ -90,12 +90,12 @@ class Mixer:
         self.trust = {"ramix": 1.0, "transmix": 0.5}.get(config.mixer, 0.0)
         self.rows: Rows = "none" if not self.trust else "all" if config.mix_attention == "mean" else "last"
 
-    def mix(self, images: Tensor, labels: Tensor, rng: np.random.Generator) -> Mixed:
-        """Paste into a share of the pictures, each from the picture before it in the batch."""
+    def mix(self, images: Tensor, labels: Tensor, rng: np.random.Generator, done: float = 0) -> Mixed:
+        """Paste into a share of the pictures, each from the one before it, when `done` of the run has passed."""
         count, _, size, _ = images.shape
         masks = torch.zeros(count, size, size, device=images.device)
         mixed = Mixed(images.to(torch.float32, copy=True), labels, labels.clone(), masks)
-        if self.config.mixer != "none" and count > 1:
+        if self.config.mixer != "none" and count > 1 and done < self.config.mix_until:
             for i in np.flatnonzero(rng.random(count) < self.config.mix_share).tolist():
                 boxes = draw_boxes(self.config.mixer, size, rng)
                 mixed.images[i], masks[i] = paste(images[i - 1], images[i], *boxes)
