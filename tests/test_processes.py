@@ -17,7 +17,10 @@ from fgvc_nb.training.runs import load_run
 
 @pytest.fixture(scope="module")
 def ranks(data, tmp_path_factory):
-    out, options = tmp_path_factory.mktemp("ranks"), FAST | {"mixer": "cutmix", "mix_until": 1, "epochs": 2, "accumulate": 2}
+    out, options = (
+        tmp_path_factory.mktemp("ranks"),
+        FAST | {"mixer": "cutmix", "mix_until": 1, "epochs": 2, "accumulate": 2},
+    )
     torchrun = [
         sys.executable,
         "-m",

@@ -50,6 +50,5 @@ def accuracy_table(records: pd.DataFrame, *columns: str) -> pd.DataFrame:
             "accuracy (%)": (100 * table["top1"]).round(1),
             "95% interval": [f"{100 * low:.1f} to {100 * high:.1f}" for low, high in table[["low", "high"]].to_numpy()],
             "pictures": table["n"],
-            "training (s)": table["train_seconds"].round().astype(int),
         }
     )
