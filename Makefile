@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Without its compiled files, torch takes three times as long to import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lab export lint
 

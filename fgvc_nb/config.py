@@ -73,6 +73,7 @@ class Config(BaseModel):
     image_size: Annotated[int, Field(ge=8, le=2048)] = 224
     resize: Annotated[int, Field(ge=8, le=4096)] = 256
     flip: bool = True
+    overlap: bool = False
 
     # Optimisation
     epochs: PositiveInt = 2
@@ -85,9 +86,12 @@ class Config(BaseModel):
     momentum: _ProperShare = 0.9
     weight_decay: Weight = 0.05
     warmup_steps: Count = 10
+    decay: Annotated[Literal["cosine", "linear"], _Lower] = "cosine"
+    dropout: _ProperShare = 0.0
     clip: Weight = 1.0
     rewind: _ProperShare = 0.5
     probe_images: Count = 10_000
+    calibration_share: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     patch_keep: Annotated[float, Field(gt=0, le=1)] = 1 / 3
     head_norm: bool = True
 
@@ -123,8 +127,13 @@ class Config(BaseModel):
     mfvt_loss: Annotated[Literal["soft", "printed"], _Lower] = "soft"
     mfvt_vote: Annotated[Literal["weighted", "printed"], _Lower] = "weighted"
 
+    # Baselines
+    acc_votes: _Weights = (0.2, 0.2, 0.8, 0.8)
+    acc_weights: _Weights = (1.0, 1.0, 1.0, 1.0)
+    ffvt_tokens: PositiveInt = 12
+
     # Mixing
-    mixer: Annotated[Literal["none", "cutmix", "resizemix", "transmix", "ramix"], _Lower] = "none"
+    mixer: Annotated[Literal["none", "cutmix", "resizemix", "transmix", "ramix", "patchmix"], _Lower] = "none"
     mix_share: _Share = 0.5
     mix_until: _Share = 0.5
     mix_attention: Annotated[Literal["last", "mean"], _Lower] = "last"
@@ -146,6 +155,9 @@ class Config(BaseModel):
         rules = {
             "resize must be at least image_size": self.resize >= self.image_size,
             "beta and cti_weights must not be all zero": sum(self.beta) > 0 and sum(self.cti_weights) > 0,
+            "acc_votes and acc_weights need 4 numbers above zero": all(
+                len(numbers) == 4 and min(numbers) > 0 for numbers in (self.acc_votes, self.acc_weights)
+            ),
             "stage_ends must rise": list(ends) == sorted(set(ends)),
             f"stage_weights needs {len(ends)} numbers above zero, one for each stage": (
                 len(self.stage_weights) == len(ends) and min(self.stage_weights) > 0

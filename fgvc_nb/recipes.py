@@ -14,7 +14,14 @@ from .errors import UserError, suggest
 # %% ../nbs/library/recipes.ipynb #a23dd128
 Options = dict[str, Any]
 
-METHOD_DEFAULTS: dict[str, Options] = {"fram": {}, "mfvt": {"mixer": "ramix"}, "vit": {}}
+METHOD_DEFAULTS: dict[str, Options] = {
+    "fram": {},
+    "mfvt": {"mixer": "ramix"},
+    "vit": {},
+    "acc-vit": {"mixer": "patchmix"},
+    "transfg": {},
+    "ffvt": {},
+}
 
 _PAPERS: Options = {
     "backbone": "vit_base_patch16_224.augreg_in21k",
@@ -27,6 +34,7 @@ _PAPERS: Options = {
     "mix_until": 1.0,
     "rewind": 0,
     "probe_images": 0,
+    "calibration_share": 0,
     "patch_keep": 1.0,
 }
 _FRAM = _PAPERS | {"resize": 512, "lr": 3e-4, "batch_size": 10, "epochs": 60, "warmup_steps": 0, "clip": 0}
@@ -36,6 +44,10 @@ _MFVT_SETS: dict[str, Options] = {
     "inat2017": {"resize": 400, "image_size": 304, "lr": 0.02, "epochs": 20},
 }
 
+_TRANSFG = _MFVT | {"weight_decay": 0, "batch_size": 64, "epochs": 107, "dropout": 0.1}
+_FFVT = _TRANSFG | {"lr": 0.02, "batch_size": 32, "epochs": 53}
+_FFVT_DOGS: Options = {"ffvt_tokens": 24, "lr": 3e-3, "batch_size": 16, "epochs": 40, "decay": "linear"}
+
 # recipe -> method -> (settings, changes by data set). Plain ViT is MFVT's baseline and shares its settings.
 RECIPES: dict[str, dict[str, tuple[Options, dict[str, Options]]]] = {
     "quick": {method: ({}, {}) for method in METHOD_DEFAULTS},
@@ -43,6 +55,9 @@ RECIPES: dict[str, dict[str, tuple[Options, dict[str, Options]]]] = {
         "fram": (_FRAM, {"dogs": {"beta": (1, 1, 1, 1)}}),
         "mfvt": (_MFVT, _MFVT_SETS),
         "vit": (_MFVT, _MFVT_SETS),
+        "acc-vit": (_FRAM | {"dropout": 0.1}, {"dogs": {"acc_votes": (1, 1, 1, 1), "acc_weights": (0.01, 0.01, 1, 1)}}),
+        "transfg": (_TRANSFG, {"inat2017": _MFVT_SETS["inat2017"]}),
+        "ffvt": (_FFVT, {"dogs": _FFVT_DOGS, "inat2017": _MFVT_SETS["inat2017"]}),
     },
 }
 

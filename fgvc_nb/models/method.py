@@ -11,10 +11,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import Config
 from ..layers.backbone import Backbone, Features, Rows
+from ..layers.calibration import tempered
 from ..layers.heads import Heads
 
 # %% ../../nbs/library/method.ipynb #48c4d45f
@@ -24,6 +26,7 @@ class Output:
 
     logits: dict[str, Tensor]  # head -> (B, C)
     features: Features
+    inputs: dict[str, Tensor]  # head -> what it read, (B, D)
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
@@ -58,6 +61,8 @@ def kept_side(side: int, share: float) -> int:
 class Method(nn.Module, ABC):
     """A backbone and named heads, with a weight for each in the loss and in the prediction."""
 
+    temperature: Tensor
+
     def __init__(
         self,
         backbone: Backbone,
@@ -69,6 +74,7 @@ class Method(nn.Module, ABC):
         super().__init__()
         self.backbone, self.classes, self.config = backbone, classes, config
         self.heads = Heads(backbone.dim, classes, backbone.norm if config.head_norm else None, weights, votes)
+        self.register_buffer("temperature", torch.ones(()))
 
     @abstractmethod
     def encode(self, images: Tensor, rows: Rows) -> tuple[dict[str, Tensor], Features]:
@@ -76,15 +82,27 @@ class Method(nn.Module, ABC):
 
     def forward(self, images: Tensor, rows: Rows = "none") -> Output:
         inputs, found = self.encode(images, rows)
-        return Output(self.heads(inputs), found)
+        return Output(self.heads(inputs), found, inputs)
 
     def losses(self, output: Output, targets: Targets) -> dict[str, Tensor]:
         """The named, weighted terms whose sum is the loss."""
         return self.heads.losses(output.logits, targets.soft)
 
+    def vote(self, logits: Mapping[str, Tensor]) -> Tensor:
+        """The heads' joint probabilities, (B, C), before calibration."""
+        return self.heads.vote(logits)
+
     def predict(self, output: Output) -> Tensor:
         """Class probabilities, (B, C)."""
-        return self.heads.vote(output.logits)
+        return tempered(self.vote(output.logits), self.temperature)
+
+    def embedding(self, found: Features) -> Tensor:
+        """Each picture as a (B, D) vector of length 1: its last class token."""
+        return F.normalize(self.backbone.norm(found.cls[self.backbone.depth]).float(), dim=1)
+
+    def rate(self, name: str) -> float:
+        """The multiple of the learning rate for a parameter outside the backbone."""
+        return self.config.new_lr_factor
 
 
 class PlainViT(Method):

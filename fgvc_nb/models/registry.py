@@ -13,12 +13,20 @@ import torch
 from ..config import Config
 from ..errors import UserError
 from ..layers.backbone import Backbone
+from .baselines import FFVT, AccViT, TransFG
 from .fram import FramViT
 from .method import Method, PlainViT
 from .mfvt import MFVT
 
 # %% ../../nbs/library/registry.ipynb #9bc5e156
-METHODS: dict[str, Callable[[Backbone, int, Config], Method]] = {"fram": FramViT, "mfvt": MFVT, "vit": PlainViT}
+METHODS: dict[str, Callable[[Backbone, int, Config], Method]] = {
+    "fram": FramViT,
+    "mfvt": MFVT,
+    "vit": PlainViT,
+    "acc-vit": AccViT,
+    "transfg": TransFG,
+    "ffvt": FFVT,
+}
 
 
 def build_model(config: Config, classes: int, pretrained: bool = True) -> Method:
@@ -26,6 +34,6 @@ def build_model(config: Config, classes: int, pretrained: bool = True) -> Method
     if config.method not in METHODS:
         raise UserError(f"This version of fgvc-nb has no method '{config.method}'.")
     with torch.random.fork_rng(devices=[]):
-        backbone = Backbone(config.backbone, config.image_size, pretrained)
+        backbone = Backbone(config.backbone, config.image_size, pretrained, config.overlap, config.dropout)
         torch.default_generator.manual_seed(config.seed)
         return METHODS[config.method](backbone, classes, config)

@@ -25,6 +25,7 @@ from ..recipes import configure
 from .claiming import begin_run, check_data, check_settings, locked
 from .loop import Loop
 from .machine import Machine, joined, memory_advice, pick_machine
+from .memory import Memory
 from .runs import CHECKPOINT, METRICS, MODEL, PREDICTIONS, Run, read_run, save_tensors
 from .scoring import bar, predict_rows, score
 
@@ -77,12 +78,11 @@ def fit(source: str | Path, folder: Path, options: dict[str, Any]) -> Run:
         machine.say(data.summary(), *data.notes)
         machine.say(f"Training {config.method} ({config.recipe} recipe, {config.backbone}) on {machine.describe()}.")
         loop = Loop(model.to(machine.device), data, store, folder, machine)
-        loop.run(started)
-        _finish(loop)
+        _finish(loop, loop.run(started))
     return read_run(folder)
 
-# %% ../../nbs/library/fitting.ipynb #a38f1e01
-def _finish(loop: Loop) -> None:
+# %% ../../nbs/library/fitting.ipynb #1224050f
+def _finish(loop: Loop, memory: Memory) -> None:
     """Score the last weights and write the results, `metrics.json` last."""
     data, folder, machine = loop.data, loop.folder, loop.machine
     splits = [s for s in ("test", "val") if len(data.part(s)) and (s == "val" or loop.config.score_test)]
@@ -90,12 +90,14 @@ def _finish(loop: Loop) -> None:
     if machine.rank == 0:
         predictions = pd.concat(scored.values())
         save_tensors(folder / MODEL, loop.model.state_dict())
+        memory.save(folder)
         write_csv(folder / PREDICTIONS, list(predictions), predictions.itertuples(index=False))
         facts = {
             "train_seconds": loop.progress.seconds,
             "steps": loop.progress.step,
             "hardware": machine.describe(),
             "synthetic": data.synthetic,
+            "calibration": {"n": int(data.table["calibration"].sum()), "temperature": float(loop.model.temperature)},
         }
         write_json(folder / METRICS, {split: score(rows) for split, rows in scored.items()} | facts)
         (folder / CHECKPOINT).unlink()

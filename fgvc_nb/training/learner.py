@@ -20,27 +20,31 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..config import Config
 from ..layers.backbone import Rows
+from ..models.baselines import rollout
 from ..models.method import Method, Output, kept_side
 from .machine import Machine, can_repay_compiling
-from .mixing import Mixer
+from .mixing import Mixed, Mixer
+from .patchmix import patch_mix
 
-# %% ../../nbs/lessons/11_training.ipynb #c9017d8e
-def schedule(step: int, steps: int, warmup: int) -> float:
-    """The share of the peak learning rate at `step` (from 0): a straight rise, then half a cosine."""
+# %% ../../nbs/lessons/11_training.ipynb #93f0c9c3
+def schedule(step: int, steps: int, warmup: int, decay: str = "cosine") -> float:
+    """The share of the peak learning rate at `step` (from 0): a straight rise, then a fall to zero."""
     warmup = min(warmup, steps // 2)
     if step < warmup:
         return (step + 1) / warmup
-    return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+    done = (step - warmup) / (steps - warmup)
+    return 1 - done if decay == "linear" else (1 + math.cos(math.pi * done)) / 2
 
 # %% ../../nbs/lessons/11_training.ipynb #676a16f9
 def parameter_groups(model: Method, config: Config) -> list[dict[str, Any]]:
     """Parameters that share a peak learning rate and a weight decay."""
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for name, parameter in model.named_parameters():
-        factor = config.new_lr_factor
         if name.startswith("backbone."):
             block = re.match(r"backbone\.vit\.blocks\.(\d+)", name)
             factor = config.layer_decay ** (model.backbone.depth - (int(block[1]) + 1 if block else 0))
+        else:
+            factor = model.rate(name)
         # The papers' SGD decays everything. With AdamW, biases, norms and embeddings are usually spared.
         spared = config.optimizer == "adamw" and parameter.ndim not in (2, 4)
         if parameter.requires_grad:
@@ -78,26 +82,17 @@ class Learner:
         """Update number `step`. Returns the loss terms, and `accuracy`, without waiting for the device."""
         c, machine, model = self.config, self.machine, self.model.train()
         for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
-            group["lr"] = peak * schedule(step, self.steps, c.warmup_steps)
+            group["lr"] = peak * schedule(step, self.steps, c.warmup_steps, c.decay)
         rng = np.random.default_rng([c.seed, 2, step, machine.rank])  # so a resumed run draws the same
-        side = model.backbone.side
-        images = windows(images, kept_side(side, c.patch_keep) * c.image_size // side, rng)
+        if c.dropout:
+            torch.manual_seed(int(rng.integers(2**63)))
+        images = windows(images, model.backbone.pixels(kept_side(model.backbone.side, c.patch_keep)), rng)
         batch = self.mixer.mix(machine.put(images), machine.put(labels), rng, step / self.steps)
-
-        means: dict[str, Tensor] = {}
-        pieces = min(c.accumulate, len(labels))
-        for start, end in pairwise(len(labels) * i // pieces for i in range(pieces + 1)):
-            piece, share = batch[start:end], (end - start) / len(labels)
-            with self.shared.no_sync() if self.shared and end < len(labels) else nullcontext():
-                with machine.autocast():
-                    output = self.forward(piece.images, self.mixer.rows)
-                targets = self.mixer.targets(piece, output.features)
-                terms = model.losses(output, targets)
-                self.scaler.scale(torch.stack(list(terms.values())).sum() * share).backward()
-            guesses = model.predict(output).argmax(1, keepdim=True)
-            for name, value in (terms | {"accuracy": targets.soft.gather(1, guesses).mean()}).items():
-                means[name] = value.detach() * share + means.get(name, 0)
-
+        twice = c.mixer == "patchmix" and step / self.steps < c.mix_until  # ACC-ViT's second pass: lesson 12
+        means, scores = self._backward(batch, "trace" if twice else self.mixer.rows, last=not twice)
+        if twice:
+            again, _ = self._backward(patch_mix(batch, torch.cat(scores)), "none", last=True)
+            means = {name: value + again[name] for name, value in means.items()} | {"accuracy": means["accuracy"]}
         if c.clip:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(model.parameters(), c.clip, foreach=machine.device.type != "mps")
@@ -105,3 +100,21 @@ class Learner:
         self.scaler.update()
         self.optimizer.zero_grad()
         return means
+
+    def _backward(self, batch: Mixed, rows: Rows, last: bool) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """Add a batch's gradient, piece by piece. Returns its figures, and its rollout if a second pass follows."""
+        model, count = self.model, len(batch.labels)
+        means, scores, pieces = dict[str, Tensor](), [], min(self.config.accumulate, count)
+        for start, end in pairwise(count * i // pieces for i in range(pieces + 1)):
+            piece, share = batch[start:end], (end - start) / count
+            with self.shared.no_sync() if self.shared and not (last and end == count) else nullcontext():
+                with self.machine.autocast():
+                    output = self.forward(piece.images, rows)
+                targets = self.mixer.targets(piece, output.features)
+                terms = model.losses(output, targets)
+                self.scaler.scale(torch.stack(list(terms.values())).sum() * share).backward()
+            scores += [] if last else [rollout(output.features)]
+            guesses = model.predict(output).argmax(1, keepdim=True)
+            for name, value in (terms | {"accuracy": targets.soft.gather(1, guesses).mean()}).items():
+                means[name] = value.detach() * share + means.get(name, 0)
+        return means, scores

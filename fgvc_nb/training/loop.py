@@ -23,7 +23,8 @@ from ..models.method import Method
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .learner import Learner
 from .machine import Machine
-from .refitting import refit_heads, rewind
+from .memory import Memory
+from .refitting import conclude, rewind
 from .runs import CHECKPOINT, HISTORY
 from .scoring import bar, predict_rows, score
 from .stopping import Stopped, on_stop
@@ -34,7 +35,7 @@ class Loop:
 
     def __init__(self, model: Method, data: Collection, store: PixelStore, folder: Path, machine: Machine) -> None:
         self.model, self.data, self.store, self.folder, self.machine = model, data, store, folder, machine
-        self.config, train = model.config, data.part("train")
+        self.config, train = model.config, data.part("train").query("~calibration")
         index = {name: i for i, name in enumerate(data.classes)}
         self.paths, self.labels = (train["path"].tolist(), torch.tensor([index[name] for name in train["label"]]))
         self.per_epoch = math.ceil(len(train) / self.config.batch_size)
@@ -42,7 +43,7 @@ class Loop:
         self.progress = Progress()
         self._unread: list[dict[str, Tensor]] = []
 
-    def run(self, started: float) -> Progress:
+    def run(self, started: float) -> Memory:
         """Make the remaining updates. The time since `started` counts as training time."""
         learner = Learner(self.model, self.machine, self.steps)
         first = [p.detach().to("cpu", copy=True) for p in self.model.parameters() if self.config.rewind]
@@ -55,10 +56,11 @@ class Loop:
             self._train(learner, requests)
         if first:
             rewind(self.model, first, self.config.rewind)
-        if self.config.probe_images:
-            refit_heads(self.model, self.store, self.paths, self.labels, self.machine)
-        self.progress.seconds = time.monotonic() - self._origin
-        return self.progress
+        stepped = time.monotonic()
+        memory = conclude(self.model, self.data, self.store, self.machine)
+        changed = self.config.probe_images or self.config.calibration_share
+        self.progress.seconds = (time.monotonic() if changed else stepped) - self._origin
+        return memory
 
     def _train(self, learner: Learner, requests: list[int]) -> None:
         machine, progress = self.machine, self.progress

@@ -76,9 +76,11 @@ class Mixed:
     labels: Tensor  # (B,): y_B
     partners: Tensor  # (B,): y_A
     masks: Tensor  # (B, H, W)
+    weights: Tensor | None = None  # (B, 2): of y_A and y_B, if they are known before the forward pass
 
     def __getitem__(self, part: slice) -> "Mixed":
-        return Mixed(self.images[part], self.labels[part], self.partners[part], self.masks[part])
+        weights = None if self.weights is None else self.weights[part]
+        return Mixed(self.images[part], self.labels[part], self.partners[part], self.masks[part], weights)
 
 
 class Mixer:
@@ -95,7 +97,7 @@ class Mixer:
         count, _, size, _ = images.shape
         masks = torch.zeros(count, size, size, device=images.device)
         mixed = Mixed(images.to(torch.float32, copy=True), labels, labels.clone(), masks)
-        if self.config.mixer != "none" and count > 1 and done < self.config.mix_until:
+        if self.config.mixer not in ("none", "patchmix") and count > 1 and done < self.config.mix_until:
             for i in np.flatnonzero(rng.random(count) < self.config.mix_share).tolist():
                 boxes = draw_boxes(self.config.mixer, size, rng)
                 mixed.images[i], masks[i] = paste(images[i - 1], images[i], *boxes)
@@ -106,9 +108,11 @@ class Mixer:
         """MFVT eq. 9, with λ from the area, from the attention of this very pass, or from both."""
         lam = area = mixed.masks.mean((1, 2))
         if self.trust:
-            attention = torch.stack(list(found.attention.values())).mean((0, 2)).unflatten(1, found.grid)
+            layers = list(found.attention.values())[0 if self.rows == "all" else -1 :]
+            attention = torch.stack(layers).mean((0, 2)).unflatten(1, found.grid)
             masks = patch_masks(mixed.masks, found.grid[0])
             share = attention_share(attention, masks, self.config.mix_lambda == "renormalised")
             lam = torch.lerp(area, share, self.trust)
         y_a, y_b = (one_hot(labels, self.classes) for labels in (mixed.partners, mixed.labels))
-        return Targets(lam[:, None] * y_a + (1 - lam[:, None]) * y_b, mixed.labels, pure=area == 0)
+        of_a, of_b = (lam, 1 - lam) if mixed.weights is None else mixed.weights.T
+        return Targets(of_a[:, None] * y_a + of_b[:, None] * y_b, mixed.labels, pure=area == 0)

@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from ..data.batches import plain_batches
 from ..data.store import PixelStore
+from ..layers.calibration import calibration_error
 from ..models.method import Method
 from .inference import predicting
 from .machine import Machine
@@ -53,23 +54,27 @@ def over_pictures(
 def predict_rows(
     model: Method, classes: Sequence[str], store: PixelStore, rows: pd.DataFrame, machine: Machine
 ) -> pd.DataFrame:
-    """For each row of a split: the prediction, its probability, and each head's own answer."""
+    """For each row of a split: the prediction, its probability, that of the true class, and each head's answer."""
+    index = {name: i for i, name in enumerate(classes)}
+    labels = iter([index[name] for name in rows["label"]][machine.rank :: machine.world])  # as the pictures come
 
     def answers(images: Tensor) -> dict[str, Tensor]:
         output = model(images)
-        probability, predicted = model.predict(output).max(1)
+        said, truth = model.predict(output), torch.tensor([[next(labels)] for _ in range(len(images))])
+        probability, predicted = said.max(1)
+        of_label = said.gather(1, machine.put(truth))[:, 0]
         heads = {f"head_{name}": logits.argmax(1) for name, logits in output.logits.items()}
-        return {"predicted": predicted, "probability": probability} | heads
+        return {"predicted": predicted, "probability": probability, "label_probability": of_label} | heads
 
     found = over_pictures(model, answers, store, rows["path"].tolist(), machine)
     columns = {
-        name: [round(value, 6) if name == "probability" else classes[value] for value in values.tolist()]
+        name: [round(value, 6) if name.endswith("probability") else classes[value] for value in values.tolist()]
         for name, values in found.items()
     }
     return rows[["path", "split", "counted", "label"]].assign(**columns)
 
-# %% ../../nbs/library/scoring.ipynb #9031c8c0
-def accuracy(correct: int, n: int) -> dict[str, Any]:
+# %% ../../nbs/library/scoring.ipynb #544a0051
+def accuracy(correct: float, n: int) -> dict[str, Any]:
     """The share that is correct, with its 95% interval."""
     z2, p = 1.959963984540054**2, correct / n
     middle, half = p + z2 / (2 * n), math.sqrt(z2 * (p * (1 - p) + z2 / (4 * n)) / n)
@@ -85,7 +90,14 @@ def score(predictions: pd.DataFrame) -> dict[str, Any]:
         return accuracy(int((rows[column] == rows["label"]).sum()), len(rows))
 
     heads = {column.removeprefix("head_"): of(column) for column in rows if column.startswith("head_")}
-    return of("predicted") | {"left_out": len(predictions) - len(rows), "heads": heads}
+    right = rows["predicted"] == rows["label"]
+    quality = {
+        "balanced": float(right.groupby(rows["label"]).mean().mean()),
+        "calibration_error": calibration_error(
+            torch.tensor(rows["probability"].tolist()), torch.tensor(right.tolist())
+        ),
+    }
+    return of("predicted") | quality | {"left_out": len(predictions) - len(rows), "heads": heads}
 
 
 def in_words(scores: dict[str, Any], synthetic: bool = False) -> str:
