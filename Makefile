@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Without its compiled files, torch takes three times as long to import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lab export lint
+.PHONY: demo test lab docs export lint
 
 demo: .venv/runtime
 	$(BIN)/fgvc-nb demo
@@ -15,6 +15,15 @@ test: .venv/dev
 
 lab: .venv/runtime
 	$(BIN)/jupyter lab nbs/index.ipynb
+
+CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda))
+QUARTO := $(if $(CONDA),$(CONDA) run --prefix $(CURDIR)/.venv/quarto quarto,quarto)
+
+docs: .venv/dev .venv/quarto-ready
+	$(BIN)/python site_scripts/prepare.py
+	rm -rf _docs
+	$(QUARTO) render _proc --quiet
+	$(BIN)/python site_scripts/verify.py _docs
 
 # After editing a notebook: format it, tidy it, and write its module.
 export: .venv/dev
@@ -30,6 +39,14 @@ lint: .venv/dev
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/quarto-ready: | $(BIN)/uv
+ifdef CONDA
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.venv/quarto --override-channels --channel conda-forge quarto
+else
+	$(BIN)/uv pip install --quiet --python $(BIN)/python quarto-cli
+endif
+	touch $@
 
 .venv/runtime: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable .

@@ -1,25 +1,52 @@
-# Page paths start from nbs/. Build with: nbdev-proc-nbs && quarto render _proc
+# `make docs` builds the site. Each notebook in nbs/ becomes the .qmd page of the same path.
 project:
   type: website
-  output-dir: _docs
+  output-dir: ../_docs
 
 website:
   title: fgvc-nb
+  page-navigation: true
   sidebar:
     style: docked
     search: true
+    collapse-level: 1
     contents:
-      - index.ipynb
+      - text: The tour
+        href: index.qmd
       - section: Lessons
-        contents: lessons/*
+        contents: lessons/*.qmd
+      - text: Which claims hold
+        href: manual/claims.qmd
       - section: Experiments
-        contents: experiments/*
+        contents: experiments/*.qmd
       - section: Manual
-        contents: manual/*
-      - section: Library
-        contents: library/*
+        contents:
+          - manual/curator.qmd
+          - manual/own_data.qmd
+          - manual/configuration.qmd
+          - manual/run_folder.qmd
+          - manual/experiments.qmd
+          - manual/clusters.qmd
+          - manual/results.qmd
+          - manual/speed.qmd
+          - manual/glossary.qmd
+          - manual/equations.qmd
+      - section: For instructors
+        contents:
+          - manual/teaching.qmd
+          - teaching/syllabus.qmd
+          - teaching/projects.qmd
+          - text: Slides
+            href: teaching/slides.qmd
+      - section: Reference
+        contents: reference/*.qmd
 
 format:
   html:
     toc: true
-    html-math-method: mathml
+    css: site.css
+    highlight-style: a11y
+    html-math-method: mathml # browsers draw it themselves, with no script to fetch
+    html-table-processing: none
+    grid:
+      body-width: 900px

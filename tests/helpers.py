@@ -9,8 +9,10 @@ from PIL import Image
 from safetensors.torch import load_file
 
 ROOT = Path(__file__).parent.parent
+NBS = ROOT / "nbs"
 TINY = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 FAST = {"backbone": TINY, "image_size": 48, "batch_size": 8, "epochs": 1, "precision": "float32"}
+OPTIONS = " ".join(f"{key}={value}" for key, value in FAST.items())
 
 
 def picture(path, colour=None, size=40):
@@ -38,6 +40,16 @@ def command(*arguments, **options):
 
 def shell(arguments, **how):
     return subprocess.run(list(map(str, arguments)), capture_output=True, encoding="utf-8", timeout=900, **how)
+
+
+def papermill(notebook, output, python=sys.executable, **parameters):
+    pairs = [word for name, value in parameters.items() for word in ("-p", name, value)]
+    return shell([python, "-m", "papermill", notebook, output, *pairs])
+
+
+def figures(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return sum(any(kind.startswith("image/") for kind in output.get("data", {})) for output in outputs)
 
 
 def weights(folder):

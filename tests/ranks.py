@@ -16,9 +16,9 @@ run, targets, mixes = Loop.run, Mixer.targets, []
 
 
 def watched_run(self, *arguments):
-    progress = run(self, *arguments)
+    memory = run(self, *arguments)
     save_file(self.model.state_dict(), out / f"rank{os.environ['RANK']}.safetensors")
-    return progress
+    return memory
 
 
 def watched_targets(self, mixed, *arguments):

@@ -74,14 +74,17 @@ def test_predict_reports_bad_files_and_carries_on(cli, run, data, tmp_path):
     assert status == 1 and "bad.jpg: not a picture" in err and "gone.png: no such file" in err
     assert [row["label"] for row in json.loads(out)] == ["red"] * 3
     for row in json.loads(out):
-        assert row.keys() == {"path", "label", "probability", "top"}
+        assert row.keys() == {"path", "label", "probability", "top", "unsure", "unfamiliar", "distance"}
         assert sum(guess["probability"] for guess in row["top"]) == pytest.approx(1, abs=1e-4)
 
 
-@pytest.mark.parametrize(("form", "header"), [("table", "label  probability  path"), ("csv", "path,label,probability")])
+@pytest.mark.parametrize(
+    ("form", "header"),
+    [("table", "label probability doubts path"), ("csv", "path,label,probability,unsure,unfamiliar")],
+)
 def test_predict_formats(cli, run, data, form, header):
     status, out, _ = cli("predict", run.folder, data / "test/blue/1.png", "--format", form)
-    assert status == 0 and out.splitlines()[0] == header and out.splitlines()[1].count("blue") == 2
+    assert status == 0 and out.splitlines()[0].split() == header.split() and out.splitlines()[1].count("blue") == 2
 
 
 def test_check_says_what_it_found_and_what_is_wrong(cli, data, tmp_path):
@@ -94,7 +97,7 @@ def test_check_says_what_it_found_and_what_is_wrong(cli, data, tmp_path):
 
 
 def test_notebooks_are_copied_but_never_over_a_users(cli, tmp_path):
-    assert cli("notebooks", tmp_path)[0] == 0 and len(list(tmp_path.glob("lessons/*.ipynb"))) == 11
+    assert cli("notebooks", tmp_path)[0] == 0 and len(list(tmp_path.glob("lessons/*.ipynb"))) == 13
     (tmp_path / "index.ipynb").write_text("mine")
     assert cli("notebooks", tmp_path)[0] == 1 and (tmp_path / "index.ipynb").read_text() == "mine"
 

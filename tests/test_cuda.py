@@ -6,14 +6,14 @@ from helpers import FAST, TINY
 
 from fgvc_nb.analysis.predict import predict
 from fgvc_nb.analysis.train import train
-from fgvc_nb.models.registry import build_model
+from fgvc_nb.models.registry import METHODS, build_model
 from fgvc_nb.recipes import configure
 from fgvc_nb.training.learner import Learner
 from fgvc_nb.training.machine import pick_machine
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),
-    pytest.mark.parametrize("method", ["fram", "mfvt"]),
+    pytest.mark.parametrize("method", METHODS),
 ]
 
 

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fgvc_nb.analysis.train import train
 from fgvc_nb.data.batches import training_batches
 from fgvc_nb.data.store import PixelStore
-from fgvc_nb.models.registry import build_model
+from fgvc_nb.models.registry import METHODS, build_model
 from fgvc_nb.recipes import configure
 from fgvc_nb.training.learner import Learner, schedule, windows
 from fgvc_nb.training.machine import pick_machine
@@ -53,7 +53,7 @@ def test_the_papers_steps_are_a_plain_torch_loop():
     torch.testing.assert_close(ours.model.state_dict(), model.state_dict())
 
 
-@pytest.mark.parametrize("options", [{"method": "mfvt"}, {"amccl": False}], ids=str)
+@pytest.mark.parametrize("options", [{"method": "mfvt"}, {"amccl": False}, {"method": "acc-vit"}], ids=str)
 def test_uneven_pieces_add_up_to_the_batch(options):
     whole, pieces = (learner(**options, accumulate=count) for count in (1, 3))
     for step in range(2):
@@ -72,7 +72,7 @@ def test_a_window_is_an_unbroken_square_of_its_own_picture(size, seed):
         )
 
 
-@pytest.mark.parametrize("method", ["fram", "mfvt"])
+@pytest.mark.parametrize("method", METHODS)
 def test_a_step_reads_nothing_back_from_the_device(method):
     seen = set()
 
@@ -81,13 +81,13 @@ def test_a_step_reads_nothing_back_from_the_device(method):
             seen.add(function.overloadpacket.__name__)
             return function(*args, **(kwargs or {}))
 
-    ours = learner(method=method, optimizer="adamw", mixer="ramix")
+    ours = learner(method=method, optimizer="adamw", mixer="patchmix" if method == "acc-vit" else "ramix")
     with Watch():
         ours.step(0, *batch())
     assert "_fused_adamw_" in seen and not seen & {"_local_scalar_dense", "nonzero", "masked_select", "equal"}
 
 
-@pytest.mark.parametrize("method", ["fram", "mfvt"])
+@pytest.mark.parametrize("method", METHODS)
 def test_the_forward_pass_compiles_as_one_graph(method):
     model, (images, _) = learner(method=method).model, batch()
     ours = torch.compile(model, backend="eager", fullgraph=True)(images, "last")

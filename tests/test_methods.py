@@ -20,7 +20,7 @@ from fgvc_nb.training.machine import pick_machine
 
 def trained(size=48, classes=4, **options):
     """A model whose new layers have left zero, as after some training."""
-    model = build_model(configure(backbone=TINY, image_size=size, **options), classes)
+    model = build_model(configure(**{"backbone": TINY, "image_size": size} | options), classes)
     torch.manual_seed(0)
     for name, parameter in model.named_parameters():
         if name.endswith(("w2.weight", "linear.weight", "linear.bias")):
@@ -95,6 +95,7 @@ def test_mfvt_is_equation_7(reading, stages):
 
 SWITCHES = [dict.fromkeys(off, False) for off in itertools.combinations(["freqca", "ctra", "aof", "cti", "amccl"], 2)]
 FORMS = [{}, {"ctra_form": "pairwise"}, {"freqca_gate": "bands"}, {"method": "mfvt"}, {"method": "vit"}]
+FORMS += [{"method": method} for method in ("acc-vit", "transfg", "ffvt")]
 
 
 @pytest.mark.parametrize("options", SWITCHES + FORMS, ids=str)

@@ -1,38 +1,12 @@
-"""Every notebook runs; the training notebook runs under papermill; and both do from an installed package."""
+"""The library's notebooks run, and the training notebook runs under papermill."""
 
-import os
-import site
 import sys
 
 import nbformat
 import pytest
-from helpers import FAST, ROOT, assert_same_weights, shell
-from nbclient import NotebookClient
+from helpers import NBS, OPTIONS, assert_same_weights, figures, papermill, shell
 
 from fgvc_nb.training.runs import load_run
-
-NBS = ROOT / "nbs"
-PAGES = [NBS / "index.ipynb", *sorted(NBS.glob("lessons/*.ipynb")), *sorted(NBS.glob("manual/*.ipynb"))]
-OPTIONS = " ".join(f"{key}={value}" for key, value in FAST.items())
-
-
-def figures(notebook):
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    return sum(any(kind.startswith("image/") for kind in output.get("data", {})) for output in outputs)
-
-
-def papermill(notebook, output, python=sys.executable, cwd=None, **parameters):
-    pairs = [word for name, value in parameters.items() for word in ("-p", name, value)]
-    return shell([python, "-m", "papermill", notebook, output, *pairs], cwd=cwd)
-
-
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.stem)
-def test_a_page_runs_and_is_stored_with_its_figures(path):
-    notebook = nbformat.read(path, 4)
-    stored = figures(notebook)
-    if any(cell.cell_type == "code" for cell in notebook.cells):
-        NotebookClient(notebook, timeout=900, resources={"metadata": {"path": path.parent}}).execute()
-    assert figures(notebook) == stored >= (3 if path.parent.name == "lessons" else 0)
 
 
 def test_the_library_notebooks_run_with_their_examples():
@@ -85,25 +59,3 @@ def test_papermill_refuses_a_mistake_before_training(data, tmp_path, name, cause
     )
     assert done.returncode != 0 and cause in done.stderr.strip().splitlines()[-1]
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="assumes the layout of a POSIX environment")
-def test_the_wheel_works_outside_the_checkout(data, tmp_path, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    assert shell([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]).returncode == 0
-    monkeypatch.chdir(tmp_path)
-    assert shell([sys.executable, "-m", "venv", "env"]).returncode == 0
-    python = tmp_path / "env/bin/python"
-    assert shell([python, "-m", "pip", "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl")]).returncode == 0
-    # Borrow the dependencies. A path listed like this does not bring the editable checkout along.
-    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    monkeypatch.setenv("PATH", f"{python.parent}{os.pathsep}{os.environ['PATH']}")
-
-    assert str(tmp_path) in shell([python, "-c", "import fgvc_nb; print(fgvc_nb.__file__)"]).stdout
-    assert shell(["fgvc-nb", "notebooks", "course"]).returncode == 0
-    assert {p.relative_to(tmp_path / "course") for p in tmp_path.glob("course/**/*.ipynb")} >= {
-        p.relative_to(NBS) for p in PAGES
-    }
-    done = papermill("course/experiments/train.ipynb", "out.ipynb", python, data=data, out="run", options=OPTIONS)
-    assert done.returncode == 0, done.stderr
-    assert "red" in shell(["fgvc-nb", "predict", "run", data / "test/red/0.png"]).stdout.splitlines()[1].split()

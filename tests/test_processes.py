@@ -55,6 +55,13 @@ def test_each_of_an_odd_number_of_test_pictures_counts_once(ranks, data):
     assert (run.metrics["test"]["n"], run.metrics["test"]["top1"]) == (9, 1)
 
 
+def test_a_second_pass_keeps_two_processes_in_step(data, tmp_path):
+    run = train(data, tmp_path, **FAST, method="acc-vit", processes=2, accumulate=2)
+    assert run.metrics["test"]["top1"] == 1 and run.predictions["label_probability"].equals(
+        run.predictions["probability"]
+    )
+
+
 def test_two_processes_make_the_updates_of_one(data, tmp_path):
     options = FAST | {"optimizer": "sgd", "lr": 0.01, "probe_images": 0, "warmup_steps": 0}
     one, two = (train(data, tmp_path / str(count), **options, processes=count) for count in (1, 2))

@@ -32,6 +32,7 @@ def test_the_folder_has_the_promised_files(run):
         "predictions.csv",
         "metrics.json",
         "split.csv",
+        "memory.safetensors",
         "report.html",
     }
     assert {path.name for path in run.folder.iterdir()} - {".lock"} == names

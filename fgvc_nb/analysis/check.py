@@ -5,18 +5,17 @@
 # %% auto #0
 __all__ = ['Checked', 'counts', 'check']
 
-# %% ../../nbs/library/checking.ipynb #74490d3c
-import base64
-import io
+# %% ../../nbs/library/checking.ipynb #f4f496f1
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from PIL import Image
 from tqdm import tqdm
 
-from .pages import write_page
+from .pages import thumbnail, write_page
 from ..data.audit import inspect, readable
 from ..data.collection import Collection
 from ..data.sources import open_data
@@ -80,7 +79,7 @@ _BODY = """
 <h2>Classes</h2>
 <p>Pictures are shown as the model gets them: upright and squeezed into a square.</p>
 {% for name, sizes, pictures in classes %}<h3>{{ name }} <small>({{ sizes }})</small></h3>
-{% for path, jpeg in pictures %}<img src="data:image/jpeg;base64,{{ jpeg }}" alt="{{ path }}" title="{{ path }}">
+{% for path, jpeg in pictures %}<img src="{{ jpeg }}" alt="{{ path }}" title="{{ path }}">
 {%- endfor %}{% endfor %}
 """
 
@@ -88,16 +87,15 @@ _BODY = """
 def _contact_sheet(data: Collection, store: PixelStore) -> list[tuple[str, str, list[tuple[str, str]]]]:
     """For each class its name, its counts and a few thumbnails; fewer each when there are many classes."""
 
-    def thumbnail(path: str) -> str:
-        Image.fromarray(store[path]).resize((96, 96)).save(jpeg := io.BytesIO(), "JPEG", quality=80)
-        return base64.b64encode(jpeg.getvalue()).decode()
+    def small(path: str) -> str:
+        return thumbnail(np.asarray(Image.fromarray(store[path]).resize((96, 96))))
 
     each, paths = max(1, min(9, 2000 // len(data.classes))), data.table.groupby("label")["path"].agg(list)
     return [
         (
             name,
             ", ".join(f"{size:,} {split}" for split, size in sizes.items()),
-            [(path, thumbnail(path)) for path in paths[name][:: max(1, len(paths[name]) // each)][:each]],
+            [(path, small(path)) for path in paths[name][:: max(1, len(paths[name]) // each)][:each]],
         )
         for name, sizes in counts(data).iterrows()
     ]

@@ -37,9 +37,10 @@ def save(path: Path, table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def load(name: str) -> pd.DataFrame:
-    """One of our published tables."""
-    return pd.read_csv(shipped("results", "results") / f"{name}.csv", keep_default_na=False)
+def load(name: str, *folders: Path) -> pd.DataFrame:
+    """One of our published tables, or the last of that name in `folders`."""
+    *_, file = (path for home in (shipped("results", "results"), *folders) if (path := home / f"{name}.csv").exists())
+    return pd.read_csv(file, keep_default_na=False)
 
 
 def accuracy_table(records: pd.DataFrame, *columns: str) -> pd.DataFrame:

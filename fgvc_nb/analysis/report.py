@@ -5,32 +5,71 @@
 # %% auto #0
 __all__ = ['write_report']
 
-# %% ../../nbs/library/report.ipynb #d228fbbf
+# %% ../../nbs/library/report.ipynb #7d23fa9c
 from pathlib import Path
 
-from .figures import attention, confusion, curves, head_accuracies, headline, svg_of
+from .embeddings import embedding_map
+from .explain import small_pictures
+from .figures import attention, confusion, curves, head_accuracies, headline, scored, svg_of
+from .mistakes import by_class, confused_pairs, doubtful_labels
 from .pages import write_page
+from .predict import UNSURE
 from ..training.runs import REPORT, Run
 from ..training.scoring import in_words
 
-# %% ../../nbs/library/report.ipynb #90978893
+# %% ../../nbs/library/report.ipynb #384d60ef
 _BODY = """
+{% macro percent(share) %}{{ "%.1f" % (100 * share) }}%{% endmacro %}
+{% macro cards(rows) %}<div class="cards">{% for row in rows %}<figure>
+{% if small(row.path) %}<img src="{{ small(row.path) }}" alt="{{ row.path }}">{% endif %}<figcaption>labelled
+<b>{{ row.label }}</b>, looks like <b>{{ row.predicted }}</b><br>{{ row.path }}</figcaption></figure>{% endfor %}</div>
+{% endmacro %}
+{% macro table(rows) %}<table><tr><th>class<th>right<th>95% interval<th>most often taken for{% for row in rows %}
+<tr><td>{{ row.name }}<td>{{ (row.top1 * row.n) | round | int }} of {{ row.n }}
+<td>{{ "%.0f to %.0f%%" % (100 * row.interval[0], 100 * row.interval[1]) }}<td>{{ row.taken_for }}{% endfor %}</table>
+{% endmacro %}
 <p class="lead">Accuracy on the {{ split }} split: <b>{{ accuracy }}</b>.</p>
-<p>Guessing among {{ classes }} classes would score {{ "%.1f" % (100 / classes) }}%. Training took
-{{ "%.0f" % metrics.train_seconds }} s on {{ metrics.hardware }}.</p>
+<p>The interval says how far the figure might move on other pictures of the same kind. Guessing among
+{{ "{:,}".format(classes) }} classes would score {{ percent(1 / classes) }}. If every class counts alike, however small,
+the <b>balanced accuracy</b> is {{ percent(scores.balanced) }}.</p>
 {% if notes %}<ul>{% for note in notes %}<li>{{ note }}</li>{% endfor %}</ul>{% endif %}
+<h2>When to believe it</h2>
+<p>{% if metrics.calibration.n %}Its probabilities were calibrated on {{ metrics.calibration.n }} training pictures that
+were set aside.{% else %}Its probabilities are not calibrated.{% endif %}
+On the {{ split }} pictures, they are off by
+{{ "%.1f" % (100 * scores.calibration_error) }} points on average
+(the calibration error; few pictures make it larger).
+It is unsure of {{ percent(1 - sure | length / scores.n) }} of them,
+with a probability under {{ percent(unsure) }}.
+{% if sure %}Of the others it gets {{ percent(sure | sum / sure | length) }} right.{% endif %}</p>
+<h2>Results by class</h2>
+{% if by_class | length > 20 %}<p>The 20 weakest classes come first.</p>{% endif %}{{ table(by_class[:20]) }}
+{% if by_class[20:] %}<details><summary>The other classes</summary>{{ table(by_class[20:]) }}</details>{% endif %}
+<h2>The most confused pairs</h2>
+{% for pair in pairs %}<h3>{{ pair.names | join(" and ") }}: {{ pair.count }} wrong</h3>{{ cards(pair.examples) }}
+{% else %}<p>It made no mistake.</p>{% endfor %}
+<h2>Labels that may be wrong</h2>
+{% if doubtful %}<p>The model disagrees strongly with these labels. Either side may be mistaken.</p>
+{{ cards(doubtful) }}
+{% else %}<p>The model disagrees strongly with none.</p>{% endif %}
 {% for heading, text, svg in sections %}<h2>{{ heading }}</h2><p>{{ text }}</p>{{ svg | safe }}{% endfor %}
 <h2>Settings</h2>
+<p>Training took {{ "%.0f" % metrics.train_seconds }} s on {{ metrics.hardware }}.</p>
 <details><summary>All options of this run</summary>
 <table>{% for key, value in config.items() %}<tr><td>{{ key }}<td>{{ value }}{% endfor %}</table></details>
 """
 _SECTIONS = [
+    ("All confusions", "Each number counts pictures. Those on the diagonal were classed correctly.", confusion),
+    (
+        "A map of the training pictures",
+        "Each dot is a picture, beside those that the model finds most like it. Classes that mingle get confused.",
+        embedding_map,
+    ),
     (
         "Where the model looked",
-        "Yellow patches had the most attention in the last layer. That is a hint at the model's reasons, not a proof.",
+        "Yellow patches had the most attention. That is a hint at the model's reasons, not a proof.",
         attention,
     ),
-    ("What it confused", "Each number counts pictures. Those on the diagonal were classed correctly.", confusion),
     (
         "Accuracy of each head",
         "A head is a small classifier on one part of the model; the prediction is their weighted vote.",
@@ -47,7 +86,7 @@ _SECTIONS = [
 def write_report(run: Run) -> Path:
     """Write `report.html` into a finished run's folder."""
     split, metrics = headline(run), run.metrics
-    notes = run.data["notes"]
+    notes, rows = run.data["notes"], scored(run)
     if run.data["benchmark"] in ("cub", "dogs"):
         notes = [*notes, "This set overlaps ImageNet, so a pretrained backbone has seen some of its test pictures."]
     return write_page(
@@ -60,6 +99,13 @@ def write_report(run: Run) -> Path:
         classes=len(run.classes),
         metrics=metrics,
         notes=notes,
+        scores=metrics[split],
+        unsure=UNSURE,
+        sure=(rows["label"] == rows["predicted"])[rows["probability"] >= UNSURE].tolist(),
+        by_class=by_class(rows),
+        pairs=confused_pairs(rows),
+        doubtful=doubtful_labels(run),
+        small=small_pictures(run),
         sections=[(heading, text, svg_of(draw, run)) for heading, text, draw in _SECTIONS],
         config=run.config.model_dump(),
     )

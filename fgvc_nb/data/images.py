@@ -50,15 +50,17 @@ class UnreadableImage(UserError):
         self.reason = reason
 
 
-def read_pixels(path: Path, size: int) -> NDArray[np.uint8]:
-    """The picture in sRGB, resized to (size, size, 3)."""
+def read_pixels(path: Path, size: int, square: bool = True) -> NDArray[np.uint8]:
+    """The picture in sRGB, resized to (size, size, 3); or else in its own shape, with `size` as the longer side."""
     try:
         with Image.open(path, formats=list(_FORMATS)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             image.draft(None, (2 * size, 2 * size))  # a large JPEG is decoded at 1/2, 1/4 or 1/8
             with _ONE_LARGE_PICTURE if image.width * image.height > 40_000_000 else nullcontext():
-                return np.asarray(_as_seen(image).resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3))
+                seen = _as_seen(image)
+                width, height = (size if square else max(1, round(size * side / max(seen.size))) for side in seen.size)
+                return np.asarray(seen.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3))
     except FileNotFoundError as error:
         raise UnreadableImage(path, "no such file") from error
     except UnidentifiedImageError as error:

@@ -45,7 +45,7 @@ def carry_back(trace: Sequence[Trace], pooled: bool) -> Tensor:
 def rollout(found: Features) -> Tensor:
     """ACC-ViT's score for each patch: (B, H, W)."""
     height, width = found.grid
-    return carry_back(found.trace, pooled=True)[:, 0, -height * width :].unflatten(1, found.grid)
+    return carry_back(found.trace, pooled=True)[:, 0, -height * width :].reshape(-1, height, width)
 
 # %% ../../nbs/lessons/12_baselines.ipynb #9aaad7aa
 def mutual_attention(layer: Trace) -> Tensor:

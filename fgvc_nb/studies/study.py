@@ -8,7 +8,7 @@ __all__ = ['choose_rate', 'Study']
 # %% ../../nbs/library/study.ipynb #be50af57
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ..analysis.records import save
 from ..config import MACHINE_OPTIONS
 from ..errors import UserError, printable, suggest
 from ..parameters import gather_options
@@ -24,7 +25,7 @@ from ..recipes import Options, configure
 from ..settings import load_settings
 from .jobs import Job, Source, expected_seconds
 from .scales import SCALES, murals_for, scale_of
-from .tables import job_record, load_study, save_study
+from .tables import MEASURE_COLUMNS, job_record, load_measures, load_study, save_study
 from ..training.runs import Run, read_run
 
 # %% ../../nbs/library/study.ipynb #7272f064
@@ -105,6 +106,20 @@ class Study:
             tables.append(self._work(self.name, name, grid, tuned_on=_title(self.tune_on or name) if rates else "none"))
             self.runs |= {(name, *key): read_run(job.folder) for key, job in grid.items() if job.status == "finished"}
         return pd.concat(tables, ignore_index=True)
+
+    def measure(self, ask: Callable[[Run], list[dict[str, Any]]]) -> pd.DataFrame:
+        """Ask something of every finished run, and save the answers beside the study's tables."""
+        if self.scale == "published":
+            return load_measures(self.name)
+        rows = [
+            {"data": data, "scale": self.label, "arm": arm, "seed": seed, "synthetic": run.data["synthetic"]} | row
+            for (data, arm, seed), run in self.runs.items()
+            for row in ask(run)
+        ]
+        table = pd.DataFrame(rows, columns=MEASURE_COLUMNS)
+        for data, part in table.groupby("data"):
+            save(self.out / "measures" / f"{self.name}.{data}.{self.label}.csv", part)
+        return table
 
     def _grid(
         self, source: Source, arms: Mapping[str, Options], rates: Mapping[str, float]

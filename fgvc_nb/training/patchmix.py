@@ -28,12 +28,8 @@ def patch_mix(clean: Mixed, scores: Tensor) -> Mixed:
     lowest, highest = order[:, :8], order[:, 8:].roll(1, 0)  # its own; its partner's
 
     def cells(pixels: Tensor) -> Tensor:  # a view: (B, 4, 4, channels, cell, cell)
-        return (
-            pixels[..., : 4 * cell, : 4 * cell]
-            .unflatten(3, (4, cell))
-            .unflatten(2, (4, cell))
-            .permute(0, 2, 4, 1, 3, 5)
-        )
+        split: Tensor = pixels[..., : 4 * cell, : 4 * cell].unflatten(3, (4, cell)).unflatten(2, (4, cell))
+        return split.permute(0, 2, 4, 1, 3, 5)
 
     images, masks = clean.images.clone(), torch.zeros_like(clean.masks)
     cells(images)[rows, lowest // 4, lowest % 4] = cells(clean.images)[rows.roll(1, 0), highest // 4, highest % 4]

@@ -1,3 +1,0 @@
-project:
-  type: website
-metadata-files: [../_quarto.yml]
