@@ -41,11 +41,11 @@ def test_moving_a_control_changes_the_figure(lab):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET).new_page()
         page.set_viewport_size({"width": 1200, "height": 12000})  # JupyterLab draws only the cells in view
-        page.set_default_timeout(240_000)
+        page.set_default_timeout(120_000)
         page.goto(lab)
         page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'")
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
         figure = page.locator("img.widget-image")
         figure.wait_for()
         before, address = figure.screenshot(), figure.get_attribute("src")

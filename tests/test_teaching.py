@@ -12,7 +12,6 @@ import torch
 from helpers import NBS
 from matplotlib.figure import Figure
 from PIL import Image
-from traitlets.utils.bunch import Bunch
 
 from fgvc_nb.errors import UserError
 from fgvc_nb.files import read_csv
@@ -90,7 +89,7 @@ def test_a_real_lesson_is_graded_past_a_cell_that_never_ends(tmp_path):
     notebook.cells += map(nbformat.v4.new_code_cell, late)
     (tmp_path / "in").mkdir()
     nbformat.write(notebook, tmp_path / "in/mine.ipynb")
-    (row,) = read_csv(grade(tmp_path / "in", tmp_path / "marks.csv", minutes=0.7))
+    (row,) = read_csv(grade(tmp_path / "in", tmp_path / "marks.csv", minutes=0.5))
     assert [row[f"exercise 1.{k}"] for k in (1, 2, 3)] == ["0", "1", "1"]
 
 
@@ -125,5 +124,6 @@ def test_controls_redraw_for_a_slider_and_for_an_upload():
     slider.value = 4
     Image.new("RGB", (30, 20), "red").save(red := io.BytesIO(), "PNG")
     for content in (red.getvalue(), b"no picture"):
-        upload.value = [Bunch(content=memoryview(content))]
+        about = {"name": "mine", "type": "", "size": len(content), "last_modified": 0}
+        upload.set_state({"value": [about | {"content": memoryview(content)}]})  # as the browser sends it
     assert calls == [(0, 1), (0, 4), (255, 4), (255, 4)] and "not a picture" in message.value

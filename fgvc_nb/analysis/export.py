@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from ..data.samples import photo
 from ..errors import UserError, needs, one_line
 from ..files import replacing
+from ..layers.freqca import FreqCA
 from ..models.method import Method
 from ..training.runs import Run, load_run
 
@@ -30,6 +31,18 @@ class _Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model.predict(self.model(images))
+
+
+def _without_fft(module: FreqCA, side: int) -> None:
+    """The spectrum is linear in the maps, and onnxruntime multiplies by its matrix far faster than it does an FFT."""
+    waves = module.spectrum(torch.eye(side**2).view(1, side, side, -1))[0]
+    shape, matrix = waves.shape[:2], torch.stack([waves.real, waves.imag]).flatten(0, 2)
+
+    def magnitudes(maps: Tensor) -> Tensor:
+        return (matrix @ maps.flatten(1, 2)).unflatten(1, (2, *shape)).square().sum(1).sqrt()
+
+    if module.bands == 1:  # else it needs the phases too
+        vars(module)["spectrum"] = magnitudes
 
 
 def _metadata(run: Run) -> dict[str, str]:
@@ -47,6 +60,14 @@ def _metadata(run: Run) -> dict[str, str]:
     return {"classes": json.dumps(run.classes), "preprocessing": json.dumps(preprocessing), "method": c.method}
 
 
+def _stable_sort(values: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
+    """The exporter lacks this, which AOF needs. ONNX's TopK keeps tied values in their order."""
+    from onnxscript import opset18 as op
+
+    count = op.Gather(op.Shape(values), op.Constant(value_ints=[dim]))
+    return op.TopK(values, count, axis=dim, largest=int(descending), sorted=1)
+
+
 def _graph(model: nn.Module, example: Tensor) -> Any:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
@@ -56,6 +77,7 @@ def _graph(model: nn.Module, example: Tensor) -> Any:
             input_names=["images"],
             output_names=["probabilities"],
             dynamic_shapes=({0: "batch"},),
+            custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
             dynamo=True,
             verbose=False,
         )
@@ -100,6 +122,10 @@ def export(run: str | Path | Run, out: str | Path, int8: bool = False) -> Path:
 
     model = _Classifier(run.model()).eval().requires_grad_(False)
     images = torch.stack([photo(name, run.config.image_size) for name in ("chelsea", "coffee", "brick")])
+    expected = model(images)
+    for module in model.modules():
+        if isinstance(module, FreqCA):
+            _without_fft(module, model.model.backbone.side)
     try:
         graph = _graph(model, images[:2])
     except torch.onnx.OnnxExporterError as error:
@@ -110,7 +136,7 @@ def export(run: str | Path | Run, out: str | Path, int8: bool = False) -> Path:
     (said,) = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(
         None, {"images": images.numpy()}
     )
-    gap = float((torch.from_numpy(said) - model(images)).abs().amax(1).median())  # a near tie may regroup one's tokens
+    gap = float((torch.from_numpy(said) - expected).abs().amax(1).median())  # a near tie may regroup one's tokens
     if not gap <= (1 if int8 else 1e-3):
         raise UserError(f"The exported model's probabilities are off by {gap:.2g}, so it was not written.")
     path.parent.mkdir(parents=True, exist_ok=True)
