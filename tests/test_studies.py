@@ -10,6 +10,8 @@ from helpers import NBS, contents, papermill, picture
 
 from fgvc_nb.analysis.records import load
 from fgvc_nb.errors import UserError
+from fgvc_nb.recipes import configure
+from fgvc_nb.studies.scales import scale_of
 from fgvc_nb.studies.claims import NOT_RUN, judge
 from fgvc_nb.studies.study import Study
 from fgvc_nb.studies.summaries import summary
@@ -44,6 +46,15 @@ def test_runs_are_shared_between_studies_until_the_data_changes(study, tmp_path,
     picture(tmp_path / "my colours/train/red/new.png")
     second.run({"again": {"method": "vit"}})
     assert second.runs["my colours", "again", 0].folder != run.folder
+
+
+def test_the_paper_scale_is_the_papers_recipe_for_every_arm():
+    for paper, benchmark in (("fram", "dogs"), ("mfvt", "inat2017")):
+        for own in ({}, {"image_size": 224}):
+            ours = configure(benchmark, method=paper, **scale_of("paper", paper, benchmark, own).options)
+            assert ours.model_copy(update={"recipe": "paper"}) == configure(
+                benchmark, method=paper, recipe="paper", **own
+            )
 
 
 def test_a_failed_run_is_marked_and_the_others_go_on(study):

@@ -106,7 +106,9 @@ def expected_seconds(jobs: Sequence[Job]) -> float:
     count = max(1, c.batch_size // c.accumulate) if machine.device.type != "cpu" or c.image_size <= 224 else 2
     images, labels = torch.zeros(count, 3, c.image_size, c.image_size), torch.zeros(count, dtype=torch.long)
     with memory_advice("Add accumulate=2, or more, to the options."):
-        model = build_model(c.model_copy(update={"compile": False, "accumulate": 1}), 2).to(machine.device)
+        model = build_model(
+            c.model_copy(update={"method": "vit", "mixer": "none", "compile": False, "accumulate": 1}), 2
+        ).to(machine.device)
         learner = Learner(model, machine, 10)
         for step in range(3):
             start = time.perf_counter()

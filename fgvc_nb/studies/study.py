@@ -24,7 +24,7 @@ from ..parameters import gather_options
 from ..recipes import Options, configure
 from ..settings import load_settings
 from .jobs import Job, Source, expected_seconds
-from .scales import SCALES, murals_for, scale_of
+from .scales import SCALES, Scale, scale_of, usual_data
 from .tables import MEASURE_COLUMNS, job_record, load_measures, load_study, save_study
 from ..training.runs import Run, read_run
 
@@ -62,9 +62,18 @@ class Study:
 
     @classmethod
     def of(
-        cls, name: str, paper: str, scale: str, data: object, seeds: object, tune_on: str, out: str, options: Any
+        cls,
+        name: str,
+        paper: str,
+        scale: str,
+        data: object,
+        seeds: object,
+        tune_on: str,
+        out: str,
+        options: Any,
+        painter: Callable[[str], list[Path]] | None = None,
     ) -> Self:
-        """`paper` is the method whose schedule and data sets apply at `paper` scale."""
+        """`paper` is the method whose schedule and data sets apply at `paper` scale. A `painter` makes other data."""
         scale, words = str(scale).strip().lower(), re.findall(r"[^\s,\[\]()]+", str(seeds))
         if scale not in (known := ("published", *SCALES)):
             raise UserError(f"Unknown scale '{scale}'.{suggest(scale, known)}")
@@ -72,13 +81,12 @@ class Study:
             raise UserError(f"seeds must be whole numbers, such as '0 1 2', not '{seeds}'.")
         names, common = _names(data), gather_options(options)
         configure(**common)
-        if "seed" in common:
-            raise UserError("Give seeds with the parameter 'seeds', not among the options.")
+        if common.keys() & {"seed", "method"}:
+            raise UserError("The options cannot set a seed or a method. Use the parameter 'seeds', or edit the arms.")
         if scale == "published" and (names or common):
             scale = "laptop"
         if not names and scale != "published":
-            public = ["cub", "dogs", *["inat2017"] * (paper == "mfvt")]
-            names = public if scale == "paper" else ["demo"] if scale == "laptop" else [str(murals_for(scale))]
+            names = _names(painter(scale)) if painter else usual_data(scale, paper)
         folder = Path(str(out)).expanduser() if out else load_settings().runs / "results"
         return cls(name, scale, names, sorted({int(word) for word in words}), str(tune_on), folder, common, paper)
 
@@ -121,10 +129,13 @@ class Study:
             save(self.out / "measures" / f"{self.name}.{data}.{self.label}.csv", part)
         return table
 
+    def _scale(self, source: Source) -> Scale:
+        return scale_of(self.scale, self.paper, source.data.benchmark, self.options)
+
     def _grid(
         self, source: Source, arms: Mapping[str, Options], rates: Mapping[str, float]
     ) -> dict[tuple[str, int], Job]:
-        shared, grid = scale_of(self.scale, self.paper, source.data.benchmark).options | self.options, {}
+        shared, grid = self._scale(source).options, {}
         for seed in self.seeds:
             for name, arm in arms.items():
                 rate = {"lr": rates[method]} if (method := configure(**arm).method) in rates else {}
@@ -136,8 +147,8 @@ class Study:
         if self.tune_on.lower() == "none" or "lr" in self.options:
             return {}
         source = Source.open(self.tune_on, configure(**self.options)) if self.tune_on else source
-        scale = scale_of(self.scale, self.paper, source.data.benchmark)
-        shared = scale.options | {"val_share": scale.val_share} | self.options | {"score_test": False}
+        scale = self._scale(source)
+        shared = {"val_share": scale.val_share} | scale.options | {"score_test": False}
         return {
             (f"{method}, {lr:g}", 0): Job.plan(source, shared | {"method": method, "lr": lr})
             for method in methods
@@ -155,7 +166,7 @@ class Study:
             if job.status == "finished":
                 said = read_run(job.folder).predictions.query("counted")["label_probability"]
                 losses.setdefault(job.config.method, {})[job.config.lr] = (-np.log(said.clip(lower=1e-6))).tolist()
-        usual = configure(**scale_of(self.scale, self.paper, job.source.data.benchmark).options).lr
+        usual = configure(**self._scale(job.source).options).lr
         rates = {method: choose_rate(by_rate, usual) for method, by_rate in losses.items()}
         print("Learning rates:", ", ".join(f"{method} {rate:g}" for method, rate in rates.items()), flush=True)
         return rates

@@ -74,7 +74,7 @@ def show_study(records: pd.DataFrame, references: str | Mapping[str, str]) -> No
         if found := {arm: gain for arm, _, gain in _gains(part, references) if gain}:
             gains[f"{literal(data)}, {scale}"] = found
     if not gains:
-        print("There is nothing to compare yet. Choose a scale, and run this notebook.")
+        print("No records of this study to compare yet. Choose a scale, and run this notebook.")
         return
     columns, arms = min(3, len(gains)), list(dict.fromkeys(arm for found in gains.values() for arm in found))
     size = (2 + 2.6 * columns, (0.9 + 0.27 * len(arms)) * (rows := -(-len(gains) // columns)))
