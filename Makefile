@@ -16,7 +16,7 @@ test: .venv/dev
 lab: .venv/runtime
 	$(BIN)/jupyter lab nbs/index.ipynb
 
-CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda))
+CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
 QUARTO := $(if $(CONDA),$(CONDA) run --prefix $(CURDIR)/.venv/quarto quarto,quarto)
 
 docs: .venv/dev .venv/quarto-ready
