@@ -45,8 +45,10 @@ format:
   html:
     toc: true
     css: site.css
+    code-overflow: wrap
     highlight-style: a11y
     html-math-method: mathml # browsers draw it themselves, with no script to fetch
     html-table-processing: none
     grid:
-      body-width: 900px
+      body-width: 950px
+      margin-width: 200px

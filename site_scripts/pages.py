@@ -67,12 +67,13 @@ def page(notebook: Any, path: Path) -> str:
             continue
         marks, code = directives(cell), re.sub(r"^#\|.*\n?", "", cell.source, flags=re.MULTILINE)
         block = f"```python\n{code}\n```"
-        if "exports" in marks:
-            parts.append(f"::: exported\n{block}\n:::")
+        if marks.keys() & {"default_exp", "echo"}:
+            pass
         elif re.match(r"(import|from) ", code):
-            parts += [] if "echo" in marks else [f"<details><summary>Imports</summary>\n\n{block}\n\n</details>"]
-        elif not marks.keys() & {"default_exp", "echo"}:
-            parts.append(block)
+            whose = "The module's imports" if "export" in marks else "Imports"
+            parts.append(f"<details><summary>{whose}</summary>\n\n{block}\n\n</details>")
+        else:
+            parts.append(f"::: exported\n{block}\n:::" if marks.keys() & {"export", "exports"} else block)
         for number, output in enumerate(cell.outputs):
             name = f"{path.stem}-{marks.get('label', cell.id)}{f'-{number}' * ('label' not in marks)}"
             parts.append(_output(output, path.parent / "figures" / name, marks.get("fig-alt", "")))
