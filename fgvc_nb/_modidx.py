@@ -507,6 +507,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'fgvc_nb/studies/measures.py'),
                                           'fgvc_nb.studies.measures.mean_of': ( 'library/measures.html#mean_of',
                                                                                 'fgvc_nb/studies/measures.py'),
+                                          'fgvc_nb.studies.measures.share_of': ( 'library/measures.html#share_of',
+                                                                                 'fgvc_nb/studies/measures.py'),
                                           'fgvc_nb.studies.measures.some_paths': ( 'library/measures.html#some_paths',
                                                                                    'fgvc_nb/studies/measures.py'),
                                           'fgvc_nb.studies.measures.through': ( 'library/measures.html#through',

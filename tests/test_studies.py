@@ -11,8 +11,8 @@ from helpers import NBS, contents, papermill, picture
 from fgvc_nb.analysis.records import load
 from fgvc_nb.errors import UserError
 from fgvc_nb.recipes import configure
-from fgvc_nb.studies.scales import scale_of
 from fgvc_nb.studies.claims import NOT_RUN, judge
+from fgvc_nb.studies.scales import scale_of
 from fgvc_nb.studies.study import Study
 from fgvc_nb.studies.summaries import summary
 from fgvc_nb.studies.tables import load_study, outcomes, save_study
