@@ -39,7 +39,7 @@ def _without_fft(module: FreqCA, side: int) -> None:
     shape, matrix = waves.shape[:2], torch.stack([waves.real, waves.imag]).flatten(0, 2)
 
     def magnitudes(maps: Tensor) -> Tensor:
-        return (matrix @ maps.flatten(1, 2)).unflatten(1, (2, *shape)).square().sum(1).sqrt()
+        return (matrix @ maps.flatten(1, 2)).view(-1, 2, *shape, maps.shape[-1]).square().sum(1).sqrt()
 
     if module.bands == 1:  # else it needs the phases too
         vars(module)["spectrum"] = magnitudes
@@ -64,7 +64,7 @@ def _stable_sort(values: Any, stable: bool = True, dim: int = -1, descending: bo
     """The exporter lacks this, which AOF needs. ONNX's TopK keeps tied values in their order."""
     from onnxscript import opset18 as op
 
-    count = op.Gather(op.Shape(values), op.Constant(value_ints=[dim]))
+    count = op.Shape(values, start=dim, end=dim + 1 or None)
     return op.TopK(values, count, axis=dim, largest=int(descending), sorted=1)
 
 
