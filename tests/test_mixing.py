@@ -40,16 +40,16 @@ def test_boxes_lie_inside_and_have_the_papers_sizes(mixer, size, seed):
 
 @pytest.mark.parametrize("mixer", MIXERS)
 @pytest.mark.parametrize("reading", ["default", "printed"])
-@pytest.mark.parametrize("layers", [1, 3])
-def test_labels_are_equations_9_and_10(mixer, reading, layers):
-    labels, mixing = torch.arange(7), Mixer(configure(mixer=mixer, reading=reading), 7)
+@pytest.mark.parametrize(("how", "layers"), [("last", [2]), ("mean", [0, 1, 2])])
+def test_labels_are_equations_9_and_10(mixer, reading, how, layers):
+    labels, mixing = torch.arange(7), Mixer(configure(mixer=mixer, reading=reading, mix_attention=how), 7)
     batch = mixing.mix(flat(labels), labels, np.random.default_rng(0))
-    attention = {layer: torch.rand(7, 2, 17).softmax(-1)[..., 1:] for layer in range(layers)}
+    attention = {layer: torch.rand(7, 2, 17).softmax(-1)[..., 1:] for layer in range(3)}
     targets = mixing.targets(batch, Features({}, None, attention, (4, 4)))
     assert 0 < targets.pure.sum() < 7
     for i, image in enumerate(batch.images[:, 0].round().long()):
         pasted = image != i  # read from the pixels, not from the mixer's mask
-        row = sum(attention[layer][i, head] for layer in range(layers) for head in range(2)) / (2 * layers)
+        row = sum(attention[layer][i, head] for layer in layers for head in range(2)) / (2 * len(layers))
         inside = sum(row[4 * y + x] for y in range(4) for x in range(4) if pasted[8 * y + 4, 8 * x + 4])
         by_attention, by_area = inside / (1 if reading == "printed" else row.sum()), pasted.sum() / 32**2
         lam = {"ramix": by_attention, "transmix": (by_attention + by_area) / 2}.get(mixer, by_area)
