@@ -39,6 +39,7 @@ def _equation(found: re.Match[str]) -> str:
 def prose(text: str) -> str:
     """A text cell, with its equations numbered and its links pointing at pages."""
     text = re.sub(r"\$\$(.+?) \\tag\{(.+?)\}\$\$", _equation, text)
+    text = re.sub(r"\\tilde (\w)", r"\\overset{\\sim}{\1}", text)  # Chromium misplaces MathML's accent
     return re.sub(r"(\]\([^):]+)\.ipynb", r"\1.qmd", text)
 
 
@@ -54,7 +55,7 @@ def _output(output: Any, figure: Path, alt: str) -> str:
     if "text/html" in data:
         table = re.sub(r"<style.*?</style>", "", data["text/html"], flags=re.DOTALL)
         return f"::: measured\n```{{=html}}\n{table}\n```\n:::"
-    return f"```{{.printed}}\n{output.get('text', data.get('text/plain', '')).rstrip()}\n```"
+    return f"::: printed\n```\n{output.get('text', data.get('text/plain', '')).rstrip()}\n```\n:::"
 
 
 def page(notebook: Any, path: Path) -> str:
@@ -77,4 +78,4 @@ def page(notebook: Any, path: Path) -> str:
         for number, output in enumerate(cell.outputs):
             name = f"{path.stem}-{marks.get('label', cell.id)}{f'-{number}' * ('label' not in marks)}"
             parts.append(_output(output, path.parent / "figures" / name, marks.get("fig-alt", "")))
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(parts).replace("```\n:::\n\n::: printed\n```\n", "") + "\n"  # one block for a cell's lines
