@@ -578,6 +578,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'fgvc_nb/studies/tables.py'),
                                         'fgvc_nb.studies.tables.load_study': ( 'library/tables.html#load_study',
                                                                                'fgvc_nb/studies/tables.py'),
+                                        'fgvc_nb.studies.tables.log_losses': ( 'library/tables.html#log_losses',
+                                                                               'fgvc_nb/studies/tables.py'),
                                         'fgvc_nb.studies.tables.outcomes': ('library/tables.html#outcomes', 'fgvc_nb/studies/tables.py'),
                                         'fgvc_nb.studies.tables.save_study': ( 'library/tables.html#save_study',
                                                                                'fgvc_nb/studies/tables.py')},

@@ -25,7 +25,7 @@ from ..recipes import Options, configure
 from ..settings import load_settings
 from .jobs import Job, Source, expected_seconds
 from .scales import SCALES, Scale, scale_of, usual_data
-from .tables import MEASURE_COLUMNS, job_record, load_measures, load_study, save_study
+from .tables import MEASURE_COLUMNS, job_record, load_measures, load_study, log_losses, save_study
 from ..training.runs import Run, read_run
 
 # %% ../../nbs/library/study.ipynb #7272f064
@@ -164,8 +164,7 @@ class Study:
             if job.status == "unfinished":  # another worker has it
                 job.attempt(wait=True)
             if job.status == "finished":
-                said = read_run(job.folder).predictions.query("counted")["label_probability"]
-                losses.setdefault(job.config.method, {})[job.config.lr] = (-np.log(said.clip(lower=1e-6))).tolist()
+                losses.setdefault(job.config.method, {})[job.config.lr] = log_losses(read_run(job.folder).predictions)
         usual = configure(**self._scale(job.source).options).lr
         rates = {method: choose_rate(by_rate, usual) for method, by_rate in losses.items()}
         print("Learning rates:", ", ".join(f"{method} {rate:g}" for method, rate in rates.items()), flush=True)
