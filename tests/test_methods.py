@@ -137,10 +137,11 @@ def test_bfloat16_predicts_as_float32_does(method):
 def test_prepared_weights_predict_as_plain_ones_and_are_not_kept(method):
     model, images, machine = trained(method=method), 255 * torch.rand(3, 3, 48, 48), pick_machine("cpu", "bfloat16")
     for _ in range(2):
+        exact = model.predict(model(images))
         with machine.autocast():
-            expected = model.predict(model(images))
+            rounding = (model.predict(model(images)) - exact).abs().max()
         with predicting(model, machine):
-            torch.testing.assert_close(model.predict(model(images)), expected, atol=0.005, rtol=0)
+            assert (model.predict(model(images)) - exact).abs().max() < 2 * rounding
         model.backbone.vit.blocks[5].mlp.fc1.weight.neg_()
 
 

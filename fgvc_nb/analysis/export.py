@@ -19,7 +19,6 @@ from torch import Tensor, nn
 from ..data.samples import photo
 from ..errors import UserError, needs, one_line
 from ..files import replacing
-from ..layers.freqca import FreqCA
 from ..models.method import Method
 from ..training.runs import Run, load_run
 
@@ -31,18 +30,6 @@ class _Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model.predict(self.model(images))
-
-
-def _without_fft(module: FreqCA, side: int) -> None:
-    """The spectrum is linear in the maps, and onnxruntime multiplies by its matrix far faster than it does an FFT."""
-    waves = module.spectrum(torch.eye(side**2).view(1, side, side, -1))[0]
-    shape, matrix = waves.shape[:2], torch.stack([waves.real, waves.imag]).flatten(0, 2)
-
-    def magnitudes(maps: Tensor) -> Tensor:
-        return (matrix @ maps.flatten(1, 2)).view(-1, 2, *shape, maps.shape[-1]).square().sum(1).sqrt()
-
-    if module.bands == 1:  # else it needs the phases too
-        vars(module)["spectrum"] = magnitudes
 
 
 def _metadata(run: Run) -> dict[str, str]:
@@ -123,9 +110,6 @@ def export(run: str | Path | Run, out: str | Path, int8: bool = False) -> Path:
     model = _Classifier(run.model()).eval().requires_grad_(False)
     images = torch.stack([photo(name, run.config.image_size) for name in ("chelsea", "coffee", "brick")])
     expected = model(images)
-    for module in model.modules():
-        if isinstance(module, FreqCA):
-            _without_fft(module, model.model.backbone.side)
     try:
         graph = _graph(model, images[:2])
     except torch.onnx.OnnxExporterError as error:

@@ -29,7 +29,8 @@ def class_row(q: Tensor, k: Tensor, bias: Tensor | None = None) -> Tensor:
 def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
     """softmax(q kᵀ / √d + bias) v, for tensors of shape (B, heads, T, d)."""
     if q.device.type == "cpu" and q.dtype == torch.bfloat16:  # the fused CPU kernel gains nothing from bfloat16
-        logits: Tensor = (q * q.shape[-1] ** -0.5) @ k.mT
+        flat = torch.baddbmm(q.new_zeros(()), q.flatten(0, 1), k.flatten(0, 1).mT, beta=0, alpha=q.shape[-1] ** -0.5)
+        logits = flat.view(*q.shape[:3], -1)
         return (logits if bias is None else logits + bias).softmax(-1).to(v.dtype) @ v
     return F.scaled_dot_product_attention(q, k, v, None if bias is None else bias.to(q.dtype))
 

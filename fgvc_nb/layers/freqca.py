@@ -11,12 +11,27 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-# %% ../../nbs/lessons/03_freqca.ipynb #9b6c414a
-def spectrum_descriptor(spectrum: Tensor, width: int) -> Tensor:
-    """Eq. 4 and 5 from a real FFT, (B, H, W // 2 + 1, C), of maps `width` wide: (B, 2C)."""
-    magnitude = spectrum.abs()  # unlike sqrt(re² + im²), its gradient at zero is finite
-    mirrored = magnitude[:, :, 1 : (width + 1) // 2]  # the columns that the full spectrum holds twice
-    mean = (magnitude.sum((1, 2)) + mirrored.sum((1, 2))) / (spectrum.shape[1] * width)
+# %% ../../nbs/lessons/03_freqca.ipynb #7930f0b6
+def _waves(size: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The real and imaginary parts of waves[u, h], divided by √size."""
+    n = torch.arange(size, device=device)
+    angles = (n[:, None] * n % size).float() * (-2 * torch.pi / size)
+    return angles.cos() / size**0.5, angles.sin() / size**0.5
+
+
+def spectrum_descriptor(maps: Tensor) -> Tensor:
+    """Eq. 2 to 5, divided by √(HW), for (B, H, W, C) maps: (B, 2C). Always in float32."""
+    _, height, width, channels = maps.shape
+    down = torch.stack(_waves(height, maps.device), dim=1)[: height // 2 + 1].flatten(0, 1)
+    real, imaginary = _waves(width, maps.device)
+    across = torch.cat([torch.cat([real, -imaginary], dim=1), torch.cat([imaginary, real], dim=1)])  # a complex product
+    with torch.autocast(maps.device.type, enabled=False):
+        rows = (down.expand(maps.shape[0], -1, -1).bmm(maps.float().flatten(2))).view(-1, 2 * width, channels)
+        real, imaginary = (
+            (across.expand(rows.shape[0], -1, -1).bmm(rows)).view(-1, height // 2 + 1, 2, width, channels).unbind(2)
+        )
+    magnitude = (real * real).addcmul_(imaginary, imaginary).add_(1e-20).sqrt_()  # the gradient at zero stays finite
+    mean = (magnitude.sum((1, 2)) + magnitude[:, 1 : (height + 1) // 2].sum((1, 2))) / (height * width)
     return torch.cat([mean, magnitude.amax((1, 2))], dim=1)
 
 
@@ -44,24 +59,19 @@ class FreqCA(nn.Module):
         if not self.printed:
             nn.init.zeros_(self.w2.weight)
 
-    def spectrum(self, maps: Tensor) -> Tensor:
-        """Eq. 2, always in float32: the FFT refuses bfloat16."""
-        spectrum: Tensor = torch.fft.rfft2(maps.float(), dim=(1, 2), norm="backward" if self.printed else "ortho")
-        return spectrum
-
-    def gate(self, spectrum: Tensor, width: int) -> Tensor:
+    def gate(self, maps: Tensor) -> Tensor:
         """Eq. 6: (B, bands, C)."""
-        descriptor = spectrum_descriptor(spectrum, width)
-        logits = self.w2(self.w1(descriptor if self.printed else descriptor.log1p()).relu())
+        descriptor, patches = spectrum_descriptor(maps), maps.shape[1] * maps.shape[2]
+        logits = self.w2(self.w1(descriptor * patches**0.5 if self.printed else descriptor.log1p()).relu())
         gate: Tensor = logits.float().sigmoid() * (1 if self.printed else 2)
-        return gate.view(len(gate), self.bands, -1)
+        return gate.view(gate.shape[0], self.bands, -1)
 
     def forward(self, maps: Tensor) -> Tensor:
         _, height, width, _ = maps.shape
-        spectrum = self.spectrum(maps)
-        gate = self.gate(spectrum, width)
+        gate = self.gate(maps)
         if self.bands == 1:
             return (maps * gate[:, None]).to(maps.dtype)  # eq. 7 and 8, with no inverse FFT
+        spectrum = torch.fft.rfft2(maps.float(), dim=(1, 2), norm="ortho")  # the FFT refuses bfloat16
         gated = spectrum * gate[:, frequency_bands(height, width, self.bands, maps.device)]
         filtered: Tensor = torch.fft.irfft2(gated, s=(height, width), dim=(1, 2), norm="ortho")
         return filtered.to(maps.dtype)

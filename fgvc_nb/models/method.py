@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from ..config import Config
 from ..layers.backbone import Backbone, Features, Rows
 from ..layers.calibration import tempered
-from ..layers.heads import Heads
+from ..layers.extras import blend
+from ..layers.heads import Head, Heads
 
 # %% ../../nbs/library/method.ipynb #48c4d45f
 @dataclass
@@ -62,6 +63,7 @@ class Method(nn.Module, ABC):
     """A backbone and named heads, with a weight for each in the loss and in the prediction."""
 
     temperature: Tensor
+    companion_share: Tensor
 
     def __init__(
         self,
@@ -75,6 +77,13 @@ class Method(nn.Module, ABC):
         self.backbone, self.classes, self.config = backbone, classes, config
         self.heads = Heads(backbone.dim, classes, backbone.norm if config.head_norm else None, weights, votes)
         self.register_buffer("temperature", torch.ones(()))
+        self.companion: Backbone | None = None
+
+    def join(self, companion: Backbone) -> None:
+        """Take on a frozen second backbone, with a head of its own and half of the say."""
+        self.companion = companion.requires_grad_(False)
+        self.heads.each["companion"] = Head(companion.dim, self.classes, companion.norm)
+        self.register_buffer("companion_share", torch.tensor(0.5))
 
     @abstractmethod
     def encode(self, images: Tensor, rows: Rows) -> tuple[dict[str, Tensor], Features]:
@@ -82,6 +91,8 @@ class Method(nn.Module, ABC):
 
     def forward(self, images: Tensor, rows: Rows = "none") -> Output:
         inputs, found = self.encode(images, rows)
+        if self.companion is not None:
+            inputs["companion"] = self.companion(images, patches=False, rows="none").cls[self.companion.depth]
         return Output(self.heads(inputs), found, inputs)
 
     def losses(self, output: Output, targets: Targets) -> dict[str, Tensor]:
@@ -89,12 +100,18 @@ class Method(nn.Module, ABC):
         return self.heads.losses(output.logits, targets.soft)
 
     def vote(self, logits: Mapping[str, Tensor]) -> Tensor:
-        """The heads' joint probabilities, (B, C), before calibration."""
+        """The joint probabilities, (B, C), of the method's own heads, before calibration."""
         return self.heads.vote(logits)
+
+    def opinion(self, logits: Mapping[str, Tensor]) -> Tensor:
+        """The vote, blended with the companion's answer if there is one."""
+        if self.companion is None:
+            return self.vote(logits)
+        return blend(self.vote(logits), logits["companion"].softmax(-1), self.companion_share)
 
     def predict(self, output: Output) -> Tensor:
         """Class probabilities, (B, C)."""
-        return tempered(self.vote(output.logits), self.temperature)
+        return tempered(self.opinion(output.logits), self.temperature)
 
     def embedding(self, found: Features) -> Tensor:
         """Each picture as a (B, D) vector of length 1: its last class token."""

@@ -99,10 +99,7 @@ class Study:
         """Train what is missing, and return a row for each data set, arm and seed."""
         if self.scale == "published":
             return load_study(self.name)
-        reading = configure(**self.options)
-        sources = {_title(name): Source.open(name, reading) for name in self.data}
-        if len(sources) < len(self.data):
-            raise UserError("Two of the data sets have the same name. Rename or link one of them.")
+        sources = self.sources()
         methods = list(dict.fromkeys(configure(**arm).method for arm in arms.values()))
         searches = {name: self._search(source, methods) for name, source in sources.items()}
         untuned = [job for source in sources.values() for job in self._grid(source, arms, {}).values()]
@@ -129,13 +126,21 @@ class Study:
             save(self.out / "measures" / f"{self.name}.{data}.{self.label}.csv", part)
         return table
 
-    def _scale(self, source: Source) -> Scale:
+    def sources(self) -> dict[str, Source]:
+        """The study's data sets, by name."""
+        sources = {_title(name): Source.open(name, configure(**self.options)) for name in self.data}
+        if len(sources) < len(self.data):
+            raise UserError("Two of the data sets have the same name. Rename or link one of them.")
+        return sources
+
+    def scaled(self, source: Source) -> Scale:
+        """The study's scale on this data."""
         return scale_of(self.scale, self.paper, source.data.benchmark, self.options)
 
     def _grid(
         self, source: Source, arms: Mapping[str, Options], rates: Mapping[str, float]
     ) -> dict[tuple[str, int], Job]:
-        shared, grid = self._scale(source).options, {}
+        shared, grid = self.scaled(source).options, {}
         for seed in self.seeds:
             for name, arm in arms.items():
                 rate = {"lr": rates[method]} if (method := configure(**arm).method) in rates else {}
@@ -147,7 +152,7 @@ class Study:
         if self.tune_on.lower() == "none" or "lr" in self.options:
             return {}
         source = Source.open(self.tune_on, configure(**self.options)) if self.tune_on else source
-        scale = self._scale(source)
+        scale = self.scaled(source)
         shared = {"val_share": scale.val_share} | scale.options | {"score_test": False}
         return {
             (f"{method}, {lr:g}", 0): Job.plan(source, shared | {"method": method, "lr": lr})
@@ -165,7 +170,7 @@ class Study:
                 job.attempt(wait=True)
             if job.status == "finished":
                 losses.setdefault(job.config.method, {})[job.config.lr] = log_losses(read_run(job.folder).predictions)
-        usual = configure(**self._scale(job.source).options).lr
+        usual = configure(**self.scaled(job.source).options).lr
         rates = {method: choose_rate(by_rate, usual) for method, by_rate in losses.items()}
         print("Learning rates:", ", ".join(f"{method} {rate:g}" for method, rate in rates.items()), flush=True)
         return rates

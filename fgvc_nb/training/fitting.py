@@ -20,7 +20,7 @@ from ..data.splits import check_classes, settle_split
 from ..data.store import PixelStore
 from ..errors import UserError
 from ..files import write_csv, write_json
-from ..models.registry import build_model
+from ..models.registry import build_model, load_companion
 from ..recipes import configure
 from .claiming import begin_run, check_data, check_settings, locked
 from .loop import Loop
@@ -60,6 +60,7 @@ def fit(source: str | Path, folder: Path, options: dict[str, Any]) -> Run:
         )
         stack.enter_context(memory_advice(advice))
         model = None if finished else build_model(config, len(data.classes))
+        companion = load_companion(config) if config.companion and not finished else None
 
         store, listed = stack.enter_context(PixelStore(data.root, config)), data.classes
         data, skipped = audited(data, store, machine)
@@ -78,7 +79,7 @@ def fit(source: str | Path, folder: Path, options: dict[str, Any]) -> Run:
         machine.say(data.summary(), *data.notes)
         machine.say(f"Training {config.method} ({config.recipe} recipe, {config.backbone}) on {machine.describe()}.")
         loop = Loop(model.to(machine.device), data, store, folder, machine)
-        _finish(loop, loop.run(started))
+        _finish(loop, loop.run(started, companion))
     return read_run(folder)
 
 # %% ../../nbs/library/fitting.ipynb #1224050f

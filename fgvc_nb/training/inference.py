@@ -8,18 +8,32 @@ __all__ = ['predicting']
 # %% ../../nbs/library/inference.ipynb #70589378
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import torch
+from timm.layers import Mlp
 from torch import Tensor, nn
 
+from ..layers.backbone import Backbone
 from ..models.method import Method
 from .machine import Machine
 
-# %% ../../nbs/library/inference.ipynb #e9f2f146
-def _packed(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
+# %% ../../nbs/library/inference.ipynb #f259683d
+def _packed(layer: nn.Linear, then: str) -> Callable[[Tensor], Tensor]:
     weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.bfloat16(), 2048)  # for about so many tokens
     bias = None if layer.bias is None else layer.bias.bfloat16()
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x.bfloat16(), weight, bias, "none", [], "")
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x.bfloat16(), weight, bias, then, [], "none")
+
+
+def _fast_forwards(backbone: Backbone) -> dict[nn.Module, Callable[[Tensor], Tensor]]:
+    fast: dict[nn.Module, Callable[[Tensor], Tensor]] = {}
+    for part in backbone.modules():  # parents come before their children
+        if type(part) is Mlp and isinstance(part.act, nn.GELU) and part.act.approximate == "none":
+            first = cast(nn.Linear, part.fc1)
+            fast |= {first: _packed(first, "gelu"), part.act: nn.Identity()}
+        elif isinstance(part, nn.Linear) and part not in fast:
+            fast[part] = _packed(part, "none")
+    return fast
 
 
 @contextmanager
@@ -27,12 +41,13 @@ def predicting(model: Method, machine: Machine) -> Iterator[None]:
     """Inside the block the model predicts, in the machine's precision, and its weights must not change."""
     packs = (machine.device.type, machine.dtype) == ("cpu", torch.bfloat16) and torch.cpu._is_avx512_bf16_supported()
     packs = packs and torch.backends.mkldnn.is_available()
-    layers = [layer for layer in model.eval().backbone.modules() if packs and isinstance(layer, nn.Linear)]
+    backbones = [part for part in model.eval().children() if packs and isinstance(part, Backbone)]
     with torch.no_grad(), machine.autocast():
+        forwards = [pair for backbone in backbones for pair in _fast_forwards(backbone).items()]
         try:
-            for layer in layers:
-                vars(layer)["forward"] = _packed(layer)
+            for layer, forward in forwards:
+                vars(layer)["forward"] = forward
             yield
         finally:
-            for layer in layers:
+            for layer, _ in forwards:
                 vars(layer).pop("forward", None)

@@ -19,6 +19,7 @@ from ..data.collection import Collection
 from ..data.store import PixelStore
 from ..errors import UserError, some
 from ..files import write_csv
+from ..layers.backbone import Backbone
 from ..models.method import Method
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .learner import Learner
@@ -43,7 +44,7 @@ class Loop:
         self.progress = Progress()
         self._unread: list[dict[str, Tensor]] = []
 
-    def run(self, started: float) -> Memory:
+    def run(self, started: float, companion: Backbone | None = None) -> Memory:
         """Make the remaining updates. The time since `started` counts as training time."""
         learner = Learner(self.model, self.machine, self.steps)
         first = [p.detach().to("cpu", copy=True) for p in self.model.parameters() if self.config.rewind]
@@ -57,8 +58,10 @@ class Loop:
         if first:
             rewind(self.model, first, self.config.rewind)
         stepped = time.monotonic()
-        memory = conclude(self.model, self.data, self.store, self.machine)
-        changed = self.config.probe_images or self.config.calibration_share
+        if companion is not None:
+            self.model.join(companion)
+        memory = conclude(self.model.to(self.machine.device), self.data, self.store, self.machine)
+        changed = self.config.probe_images or self.config.calibration_share or self.config.companion
         self.progress.seconds = (time.monotonic() if changed else stepped) - self._origin
         return memory
 

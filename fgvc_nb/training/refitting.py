@@ -16,6 +16,7 @@ from torch import Tensor
 from ..data.collection import Collection
 from ..data.store import PixelStore
 from ..layers.calibration import fit_temperature
+from ..layers.extras import fit_share
 from ..layers.heads import Head
 from ..layers.probe import fit_head
 from ..models.method import Method
@@ -46,19 +47,24 @@ def conclude(model: Method, data: Collection, store: PixelStore, machine: Machin
     machine.say(f"{'Fitting the heads to' if c.probe_images else 'Remembering'} {len(rows):,} whole pictures.")
 
     def read(images: Tensor) -> dict[str, Tensor]:
-        inputs, found = model.encode(images, "none")
-        return {name: inputs[name] for name in heads} | {"embedding": model.embedding(found)}
+        output = model(images)
+        return {name: output.inputs[name] for name in heads} | {"embedding": model.embedding(output.features)}
 
     features = over_pictures(model, read, store, rows["path"].tolist(), machine)
     labels, held = torch.tensor([index[name] for name in rows["label"]]), torch.tensor(rows["calibration"].tolist())
 
     def refit(used: Tensor) -> None:
-        for name, head in heads.items() if c.probe_images else ():
-            fit_head(cast(Head, head), machine.put(features[name][used]), machine.put(labels[used]))
+        for name in heads if c.probe_images else heads.keys() & {"companion"}:
+            fit_head(
+                cast(Head, heads[name]), machine.put(features[name][used]), machine.put(labels[used]), whiten=c.whiten
+            )
 
     if held.any():
         refit(~held)
-        said = model.vote(model.heads({name: machine.put(features[name][held]) for name in heads}))
-        model.temperature.fill_(fit_temperature(said.cpu(), labels[held]))
+        logits = model.heads({name: machine.put(features[name][held]) for name in heads})
+        if model.companion is not None:
+            own, other = model.vote(logits).cpu(), logits["companion"].softmax(-1).cpu()
+            model.companion_share.fill_(fit_share(own, other, labels[held]))
+        model.temperature.fill_(fit_temperature(model.opinion(logits).cpu(), labels[held]))
     refit(torch.ones_like(held))
     return Memory.of(features["embedding"], rows)

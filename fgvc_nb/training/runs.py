@@ -22,7 +22,7 @@ from ..config import Config, validated
 from ..errors import UserError, one_line
 from ..files import read_csv, read_text, replacing
 from ..models.method import Method
-from ..models.registry import build_model
+from ..models.registry import build_model, load_companion
 from ..settings import load_settings
 
 # %% ../../nbs/library/runs.ipynb #d4847a7b
@@ -83,6 +83,8 @@ class Run:
     def model(self) -> Method:
         """The trained model, on the CPU and ready to predict."""
         model = build_model(self.config, len(self.classes), pretrained=False)
+        if self.config.companion:
+            model.join(load_companion(self.config, pretrained=False))
         try:
             model.load_state_dict(load_tensors(self.folder / MODEL)[0], assign=True)
         except RuntimeError as error:
