@@ -68,7 +68,7 @@ def train(
     data: _Data,
     out: _Out = None,
     method: Annotated[str | None, Option(help="fram (default), mfvt, vit, acc-vit, transfg or ffvt.")] = None,
-    recipe: Annotated[str | None, Option(help="quick (default) or paper.")] = None,
+    recipe: Annotated[str | None, Option(help="quick (default), best or paper.")] = None,
     backbone: Annotated[str | None, Option(help="The name of a ViT in timm.")] = None,
     image_size: Annotated[int | None, Option(help="The side of the crop, in pixels.")] = None,
     epochs: Annotated[int | None, Option(help="Passes over the training pictures.")] = None,

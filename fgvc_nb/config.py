@@ -94,7 +94,6 @@ class Config(BaseModel):
     calibration_share: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     patch_keep: Annotated[float, Field(gt=0, le=1)] = 1 / 3
     head_norm: bool = True
-    whiten: _ProperShare = 0.0
     companion: str = ""
 
     # FRAM-ViT

@@ -48,9 +48,12 @@ _TRANSFG = _MFVT | {"weight_decay": 0, "batch_size": 64, "epochs": 107, "dropout
 _FFVT = _TRANSFG | {"lr": 0.02, "batch_size": 32, "epochs": 53}
 _FFVT_DOGS: Options = {"ffvt_tokens": 24, "lr": 3e-3, "batch_size": 16, "epochs": 40, "decay": "linear"}
 
+_BEST: Options = {"epochs": 6, "patch_keep": 1.0, "companion": "vit_base_patch14_reg4_dinov2.lvd142m"}
+
 # recipe -> method -> (settings, changes by data set). Plain ViT is MFVT's baseline and shares its settings.
 RECIPES: dict[str, dict[str, tuple[Options, dict[str, Options]]]] = {
     "quick": {method: ({}, {}) for method in METHOD_DEFAULTS},
+    "best": {method: (_BEST, {}) for method in METHOD_DEFAULTS},
     "paper": {
         "fram": (_FRAM, {"dogs": {"beta": (1, 1, 1, 1)}}),
         "mfvt": (_MFVT, _MFVT_SETS),

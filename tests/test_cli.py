@@ -97,7 +97,7 @@ def test_check_says_what_it_found_and_what_is_wrong(cli, data, tmp_path):
 
 
 def test_notebooks_are_copied_but_never_over_a_users(cli, tmp_path):
-    assert cli("notebooks", tmp_path)[0] == 0 and len(list(tmp_path.glob("lessons/*.ipynb"))) == 13
+    assert cli("notebooks", tmp_path)[0] == 0 and len(list(tmp_path.glob("lessons/*.ipynb"))) == 14
     (tmp_path / "index.ipynb").write_text("mine")
     assert cli("notebooks", tmp_path)[0] == 1 and (tmp_path / "index.ipynb").read_text() == "mine"
 

@@ -37,8 +37,9 @@ WRONG = {
     "11.1": "lambda gradients, limit: [g / max(1, g.norm() / limit) for g in gradients]",
     "12.1": "lambda row, attention: (row + attention.mean(0) @ row) / 2",
     "13.1": "lambda a, b: ((a.var() + b.var()) / len(a)) ** 0.5",
+    "14.1": "lambda own, other, share: own ** (1 - share) * other**share",
 }
-NUMBERS = [2048, 784**2, 110592, 0.25, [90] * 4, 0.6, 0.57, 5.3, 12, 0.39, 18396, 1296, 1600]
+NUMBERS = [2048, 784**2, 110592, 0.25, [90] * 4, 0.6, 0.57, 5.3, 12, 0.39, 18396, 1296, 1600, 93]
 WRONG |= {f"{lesson}.3": str(number) for lesson, number in enumerate(NUMBERS, start=1)}
 
 
@@ -66,10 +67,10 @@ def test_solutions_get_full_marks_and_blank_or_wrong_answers_none(tmp_path):
     (tmp_path / "damaged.ipynb").write_text("{")
     rows = read_csv(grade(tmp_path, tmp_path / "marks.csv"))
     assert [(row["file"], row["points"], row["possible"]) for row in rows] == [
-        ("=ada/all.ipynb", "39", "39"),
-        ("blank.IPYNB", "0", "39"),
+        ("=ada/all.ipynb", "42", "42"),
+        ("blank.IPYNB", "0", "42"),
         ("damaged.ipynb", "0", "0"),
-        ("wrong.ipynb", "0", "39"),
+        ("wrong.ipynb", "0", "42"),
     ]
     assert "2.1: not answered yet." in rows[1]["remarks"] and "could not be run" in rows[2]["remarks"]
     assert "2.1: the products are not divided by √d." in rows[3]["remarks"]

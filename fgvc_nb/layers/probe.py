@@ -10,21 +10,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .extras import whitener
 from .heads import Head
 
-# %% ../../nbs/library/probe.ipynb #1782ce09
+# %% ../../nbs/library/probe.ipynb #8ba4db03
 @torch.enable_grad()
-def fit_head(
-    head: Head, features: Tensor, labels: Tensor, penalty: float = 3.0, iterations: int = 60, whiten: float = 0
-) -> None:
+def fit_head(head: Head, features: Tensor, labels: Tensor, penalty: float = 3.0, iterations: int = 60) -> None:
     """Set the head's linear layer to a logistic regression from (N, D) features to labels."""
     x = head.norm(features.float()).detach()
     centre = x.mean(0)
-    turn = whitener(x.cpu(), labels.cpu(), whiten).to(x.device) if whiten else torch.eye(x.shape[1], device=x.device)
-    x = (x - centre) @ turn
-    scale = x.square().mean().sqrt().clamp(min=1e-6)
-    x = x / scale
+    scale = (x - centre).square().mean().sqrt().clamp(min=1e-6)
+    x = (x - centre) / scale
     weight, bias = (torch.zeros_like(p, requires_grad=True) for p in (head.linear.weight, head.linear.bias))
     optimizer = torch.optim.LBFGS([weight, bias], max_iter=iterations, history_size=10, line_search_fn="strong_wolfe")
 
@@ -40,5 +35,5 @@ def fit_head(
 
     optimizer.step(objective)
     with torch.no_grad():
-        head.linear.weight.copy_(weight @ turn.T / scale)
-        head.linear.bias.copy_(bias - head.linear.weight @ centre)
+        head.linear.weight.copy_(weight / scale)
+        head.linear.bias.copy_(bias - weight @ centre / scale)

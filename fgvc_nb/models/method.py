@@ -16,8 +16,8 @@ from torch import Tensor, nn
 
 from ..config import Config
 from ..layers.backbone import Backbone, Features, Rows
+from ..layers.blending import blend
 from ..layers.calibration import tempered
-from ..layers.extras import blend
 from ..layers.heads import Head, Heads
 
 # %% ../../nbs/library/method.ipynb #48c4d45f

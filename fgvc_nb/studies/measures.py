@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Measured', 'mean_of', 'share_of', 'some_paths', 'through', 'embedded', 'tightness', 'map_scores', 'lambda_errors',
-           'trust']
+           'trust', 'companion_facts']
 
 # %% ../../nbs/library/measures.ipynb #0bcfa112
 from collections.abc import Callable, Mapping, Sequence
@@ -132,3 +132,17 @@ def trust(run: Run, strangers: str = "") -> Measured:
         )
         found.append({"measure": "strangers' AUROC", "value": area, "n": len(other)})
     return found
+
+# %% ../../nbs/library/measures.ipynb #bcfde47b
+def companion_facts(run: Run) -> Measured:
+    """For a run with a companion: what that scores alone, its share of the say, and what the whole run took."""
+    if not run.config.companion:
+        return []
+    metrics, rows = run.metrics, scored(run)
+    facts = {
+        "its share": metrics["calibration"]["companion_share"],
+        "calibration error": metrics[headline(run)]["calibration_error"],
+        "minutes": metrics["train_seconds"] / 60,
+    }
+    alone = share_of("the companion's accuracy", rows["head_companion"] == rows["label"])
+    return alone + [{"measure": name, "value": value} for name, value in facts.items()]

@@ -151,6 +151,12 @@ _DIAGRAMS: dict[str, tuple[dict[str, _Box], list[str]]] = {
         ),
         ["a b d e f g h i", "c d", "e i"],
     ),
+    "best": (
+        _row(0, a=(0.5, "data", "picture"), f=(7.6, "step", "blend,\neq. 14.1"), g=(9.3, "data", "calibrated\nanswer"))
+        | _row(0.5, b=(3, "new", "any method on ViT-S,\nfine-tuned"), c=(5.6, "out", "its heads' vote"))
+        | _row(-0.5, d=(3, "old", "the companion:\nDINOv2-B, frozen"), e=(5.6, "out", "one head")),
+        ["a b c f g", "a d e f"],
+    ),
     "baselines": (
         _row(
             0,

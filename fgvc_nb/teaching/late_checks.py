@@ -130,3 +130,27 @@ def _half_width(answer: Any) -> None:
 
 
 number("13.3", "pictures_needed", 6147, (1600, "that is one standard error, and 1.96 are needed."), tolerance=0.05)
+
+# %% ../../nbs/library/late_checks.ipynb #b33fb1fa
+@exercise("14.1", "geometric_blend")
+def _geometric_blend(answer: Any) -> None:
+    own, other = noise(2, 3, 4).softmax(2)
+    right = (0.75 * own.log() + 0.25 * other.log()).softmax(1)
+    expect(
+        answer(own, other, 0.25),
+        right,
+        (own**0.75 * other**0.25, "each row must sum to 1."),
+        (own.lerp(other, 0.25), "that is the arithmetic mean."),
+        ((0.25 * own.log() + 0.75 * other.log()).softmax(1), "the share belongs to the other model."),
+    )
+
+
+@exercise("14.2", "deal")
+def _deal(answer: Any) -> None:
+    folds = torch.as_tensor(answer(24, 4)).view(3, 8)  # three classes
+    most = max(int(row.bincount().max()) for row in folds)
+    expect(most, 2, (6, "neighbours land in one fold, and neighbours are of one class."))
+    expect(len(folds.unique()), 4)
+
+
+number("14.3", "oracle_accuracy", 96, (93, "that is the better model alone."), (88, "one right answer is enough."))

@@ -93,12 +93,15 @@ def _finish(loop: Loop, memory: Memory) -> None:
         save_tensors(folder / MODEL, loop.model.state_dict())
         memory.save(folder)
         write_csv(folder / PREDICTIONS, list(predictions), predictions.itertuples(index=False))
+        fitted = {"temperature": loop.model.temperature}
+        fitted |= {"companion_share": loop.model.companion_share} if loop.config.companion else {}
         facts = {
             "train_seconds": loop.progress.seconds,
             "steps": loop.progress.step,
             "hardware": machine.describe(),
             "synthetic": data.synthetic,
-            "calibration": {"n": int(data.table["calibration"].sum()), "temperature": float(loop.model.temperature)},
+            "calibration": {"n": int(data.table["calibration"].sum())}
+            | {key: float(value) for key, value in fitted.items()},
         }
         write_json(folder / METRICS, {split: score(rows) for split, rows in scored.items()} | facts)
         (folder / CHECKPOINT).unlink()

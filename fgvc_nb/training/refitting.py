@@ -15,8 +15,8 @@ from torch import Tensor
 
 from ..data.collection import Collection
 from ..data.store import PixelStore
+from ..layers.blending import fit_share
 from ..layers.calibration import fit_temperature
-from ..layers.extras import fit_share
 from ..layers.heads import Head
 from ..layers.probe import fit_head
 from ..models.method import Method
@@ -55,9 +55,7 @@ def conclude(model: Method, data: Collection, store: PixelStore, machine: Machin
 
     def refit(used: Tensor) -> None:
         for name in heads if c.probe_images else heads.keys() & {"companion"}:
-            fit_head(
-                cast(Head, heads[name]), machine.put(features[name][used]), machine.put(labels[used]), whiten=c.whiten
-            )
+            fit_head(cast(Head, heads[name]), machine.put(features[name][used]), machine.put(labels[used]))
 
     if held.any():
         refit(~held)
