@@ -48,7 +48,7 @@ _TRANSFG = _MFVT | {"weight_decay": 0, "batch_size": 64, "epochs": 107, "dropout
 _FFVT = _TRANSFG | {"lr": 0.02, "batch_size": 32, "epochs": 53}
 _FFVT_DOGS: Options = {"ffvt_tokens": 24, "lr": 3e-3, "batch_size": 16, "epochs": 40, "decay": "linear"}
 
-_BEST: Options = {"epochs": 6, "patch_keep": 1.0, "companion": "vit_base_patch14_reg4_dinov2.lvd142m"}
+_BEST: Options = {"epochs": 4, "patch_keep": 1.0, "companion": "vit_base_patch14_reg4_dinov2.lvd142m"}
 
 # recipe -> method -> (settings, changes by data set). Plain ViT is MFVT's baseline and shares its settings.
 RECIPES: dict[str, dict[str, tuple[Options, dict[str, Options]]]] = {
