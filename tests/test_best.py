@@ -12,6 +12,7 @@ from helpers import FAST, TINY, assert_same_weights
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from fgvc_nb.analysis.explain import explain
@@ -43,17 +44,23 @@ def test_a_blend_is_the_weighted_geometric_mean(seed, share):
     np.testing.assert_allclose(ours, mean / mean.sum(1, keepdims=True), atol=1e-5)
 
 
-@pytest.mark.parametrize("share", [0.1, 0.5, 0.8])
-def test_the_share_of_simulated_answers_is_found(share):
-    seeded = torch.Generator().manual_seed(0)
-    own, other = 3 * torch.randn(2, 2000, 6, generator=seeded)
-    labels = torch.multinomial((2 * (1 - share) * own + 2 * share * other).softmax(1), 1, generator=seeded)[:, 0]
-    assert fit_share(own.softmax(1), other.softmax(1), labels) == pytest.approx(share, abs=0.051)
+def test_each_model_earns_its_share_by_its_log_loss():
+    seeded, labels = torch.Generator().manual_seed(0), torch.arange(3000) % 4
+    # The exact probabilities, for classes that lie 3 and 1 deviations out along their own axes.
+    good, poor = (
+        (gap * (gap * torch.eye(4)[labels] + torch.randn(3000, 4, generator=seeded))).softmax(1) for gap in (3, 1)
+    )
+    losses = [log_loss(labels, said) for said in (good, poor)]
+    assert fit_share(good, poor, labels) == pytest.approx(losses[0] / sum(losses), abs=0.005)
+    assert fit_share(poor, good.pow(0.5) / good.pow(0.5).sum(1, keepdim=True), labels) == pytest.approx(
+        losses[1] / sum(losses), abs=0.005
+    )  # modesty alone costs no say
 
 
-def test_pictures_that_cannot_decide_leave_the_share_at_a_half():
-    same = torch.eye(3).softmax(1)
-    assert fit_share(same, same, torch.arange(3)) == pytest.approx(0.5)
+def test_two_faultless_models_share_evenly():
+    assert fit_share((9 * torch.eye(3)).softmax(1), (30 * torch.eye(3)).softmax(1), torch.arange(3)) == pytest.approx(
+        0.5, abs=0.01
+    )
 
 
 @torch.no_grad()

@@ -24,9 +24,6 @@ def calibrated_loss(said: Tensor, labels: Tensor) -> Tensor:
 
 
 def fit_share(own: Tensor, other: Tensor, labels: Tensor) -> float:
-    """The most probable share, in steps of 0.05, from pictures that neither model has learned."""
-
-    def cost(share: Tensor) -> float:
-        return float(calibrated_loss(blend(own, other, share), labels).sum() - (share * (1 - share)).log())
-
-    return float(min(torch.linspace(0.05, 0.95, 19), key=cost))
+    """Eq. 14.2: the share of `other`, from pictures that neither model has learned."""
+    first, second = (float(calibrated_loss(said, labels).sum()) + 1 for said in (own, other))
+    return first / (first + second)
