@@ -59,7 +59,7 @@ with a probability under {{ percent(unsure) }}.
 <table>{% for key, value in config.items() %}<tr><td>{{ key }}<td>{{ value }}{% endfor %}</table></details>
 """
 _SECTIONS = [
-    ("All confusions", "Each number counts pictures. Those on the diagonal were classed correctly.", confusion),
+    ("Confusions", "Each number counts pictures. Those on the diagonal were classed correctly.", confusion),
     (
         "A map of the training pictures",
         "Each dot is a picture, beside those that the model finds most like it. Classes that mingle get confused.",
@@ -72,7 +72,7 @@ _SECTIONS = [
     ),
     (
         "Accuracy of each head",
-        "A head is a small classifier on one part of the model; the prediction is their weighted vote.",
+        "A head is a small classifier on one part of the model; the prediction combines their answers.",
         head_accuracies,
     ),
     (
