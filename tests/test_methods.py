@@ -1,6 +1,7 @@
 """Whole methods against timm's blocks with the plain equations between them."""
 
 import itertools
+from contextlib import ExitStack
 
 import numpy as np
 import plain
@@ -10,10 +11,11 @@ from helpers import TINY
 from plain import array
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from fgvc_nb.layers.backbone import Backbone
 from fgvc_nb.models.method import Targets
 from fgvc_nb.models.registry import build_model
 from fgvc_nb.recipes import configure
-from fgvc_nb.training.inference import predicting
+from fgvc_nb.training.inference import packing, predicting
 from fgvc_nb.training.learner import Learner
 from fgvc_nb.training.machine import pick_machine
 
@@ -143,6 +145,40 @@ def test_prepared_weights_predict_as_plain_ones_and_are_not_kept(method):
         with predicting(model, machine):
             assert (model.predict(model(images)) - exact).abs().max() < 2 * rounding
         model.backbone.vit.blocks[5].mlp.fc1.weight.neg_()
+
+
+def test_packed_weights_give_the_gradients_of_plain_ones():
+    model, images, machine = trained(method="mfvt"), 255 * torch.rand(3, 3, 48, 48), pick_machine("cpu", "bfloat16")
+    model.backbone.vit.blocks[2].attn.qkv.bias = None
+
+    def gradients(*contexts):
+        with ExitStack() as stack:
+            for context in contexts:
+                stack.enter_context(context)
+            output = model(images)
+        loss = sum(model.losses(output, Targets.plain(torch.arange(3), 4)).values())
+        return torch.autograd.grad(loss, list(model.backbone.vit.blocks.parameters()))
+
+    ways = gradients(), gradients(machine.autocast()), gradients(machine.autocast(), packing(model, machine))
+    for exact, rounded, packed in zip(*ways, strict=True):
+        assert (packed - exact).norm() < 3 * (rounded - exact).norm()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"backbone": "vit_small_patch14_reg4_dinov2.lvd142m", "size": 42}, {"freqca_layers": [12]}, {"dropout": 0.2}],
+    ids=str,
+)
+def test_taking_the_groups_means_early_changes_nothing(options, monkeypatch):
+    model, ways = trained(**options), []
+    images = 255 * torch.rand(2, 3, *[model.config.image_size] * 2)
+    for _ in range(2):
+        torch.manual_seed(0)
+        output = model(images)
+        loss = sum(output.logits[f"group{k}"].square().sum() for k in (1, 4))
+        ways.append((output.logits, torch.autograd.grad(loss, list(model.backbone.vit.blocks[-1].parameters()))))
+        monkeypatch.setattr(Backbone, "can_average", False)
+    torch.testing.assert_close(*ways, atol=1e-3, rtol=1e-3)
 
 
 def test_a_step_with_5089_classes_builds_nothing_of_their_square():

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..config import Config
 from ..errors import UserError
 from ..layers.amccl import AMCCL
-from ..layers.aof import omni_focus
+from ..layers.aof import group_weights, omni_focus
 from ..layers.backbone import Backbone, Features, Inserts, Rows
 from ..layers.ctra import CTRA, PairwiseCTRA
 from ..layers.freqca import FreqCA
@@ -50,15 +50,17 @@ class FramViT(Method):
         self.amccl = AMCCL(classes, dim, c.m0, c.gamma, c.xi, c.mu, c.amccl_margin, raw, summed) if c.amccl else None
 
     def encode(self, images: Tensor, rows: Rows) -> tuple[dict[str, Tensor], Features]:
-        c = self.config
+        c, last = self.config, self.backbone.depth
         freqca, ctra = ({int(n): module for n, module in each.items()} for each in (self.freqca, self.ctra))
         inserts = Inserts(after=freqca, bias=ctra) if c.ctra_form == "pairwise" else Inserts(after=freqca, before=ctra)
+        groups = len(c.beta), c.aof_groups == "printed"
+        if c.aof and self.backbone.can_average and last not in freqca:  # the last block takes eq. 15's means early
+            inserts.means = lambda attention: group_weights(attention.mean(1), *groups)
         found = self.backbone(images, inserts, c.aof, "last" if c.aof and rows == "none" else rows)
         inputs = {f"layer{layer}": token for layer, token in found.cls.items()}
         if c.aof:
-            last = self.backbone.depth
-            scores = found.attention[last].mean(1)  # eq. 13
-            z = omni_focus(found.cls[last], found.patches, scores, len(c.beta), c.aof_groups == "printed")
+            cls, scores = found.cls[last], found.attention[last].mean(1)  # eq. 13
+            z = cls[:, None] + found.patches if inserts.means else omni_focus(cls, found.patches, scores, *groups)
             inputs |= {f"group{k}": z_k for k, z_k in enumerate(z.unbind(1), start=1)}
         return inputs, found
 

@@ -22,6 +22,7 @@ from ..config import Config
 from ..layers.backbone import Rows
 from ..models.baselines import rollout
 from ..models.method import Method, Output, kept_side
+from .inference import packing
 from .machine import Machine, can_repay_compiling
 from .mixing import Mixed, Mixer
 from .patchmix import patch_mix
@@ -108,7 +109,7 @@ class Learner:
         for start, end in pairwise(count * i // pieces for i in range(pieces + 1)):
             piece, share = batch[start:end], (end - start) / count
             with self.shared.no_sync() if self.shared and not (last and end == count) else nullcontext():
-                with self.machine.autocast():
+                with self.machine.autocast(), nullcontext() if self.config.compile else packing(model, self.machine):
                     output = self.forward(piece.images, rows)
                 targets = self.mixer.targets(piece, output.features)
                 terms = model.losses(output, targets)
