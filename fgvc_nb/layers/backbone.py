@@ -44,8 +44,8 @@ def attention_half(
     With `class_only`, only the class token is updated and the output is (B, 1, D).
     """
     attn = block.attn
-    qkv = attn.qkv(block.norm1(tokens)).unflatten(-1, (3, attn.num_heads, -1))
-    q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()
+    thirds = attn.qkv(block.norm1(tokens)).chunk(3, dim=-1)
+    q, k, v = (third.unflatten(-1, (attn.num_heads, -1)).transpose(1, 2) for third in thirds)
     q, k = attn.q_norm(q), attn.k_norm(k)
     if class_only:
         tokens, q, bias = tokens[:, :1], q[:, :, :1], None if bias is None else bias[:, :, :1]
