@@ -73,6 +73,16 @@ def test_an_attention_bias_reaches_the_class_row():
     torch.testing.assert_close(found.attention[12][0, :, 3], torch.ones(3))
 
 
+@pytest.mark.parametrize("shift", [0, -200, -88, -50, 50, 84, 200])
+def test_attention_without_gradients_is_right_however_large_its_logits(shift):
+    torch.manual_seed(0)
+    q, k, v = torch.randn(3, 2, 3, 17, 16).bfloat16()
+    q[..., 0], k[..., 0] = 0, 4
+    q[1, 2, 5, 0] = shift  # every logit of one row moves by this much
+    logits = (q.double() @ k.double().mT / 4).bfloat16().double()
+    torch.testing.assert_close(attend(q, k, v).double(), logits.softmax(-1) @ v.double(), atol=0.02, rtol=0.01)
+
+
 @pytest.mark.parametrize("biased", [False, True])
 def test_explicit_attention_equals_the_fused_kernel(biased):
     torch.manual_seed(0)

@@ -138,13 +138,27 @@ def test_bfloat16_predicts_as_float32_does(method):
 @torch.no_grad()
 def test_prepared_weights_predict_as_plain_ones_and_are_not_kept(method):
     model, images, machine = trained(method=method), 255 * torch.rand(3, 3, 48, 48), pick_machine("cpu", "bfloat16")
+
+    def read_by_heads():
+        return torch.stack(list(model(images).inputs.values()))
+
     for _ in range(2):
-        exact = model.predict(model(images))
+        exact = read_by_heads()
         with machine.autocast():
-            rounding = (model.predict(model(images)) - exact).abs().max()
+            rounding = (read_by_heads() - exact).norm()
         with predicting(model, machine):
-            assert (model.predict(model(images)) - exact).abs().max() < 2 * rounding
+            assert (read_by_heads() - exact).norm() < 2 * rounding
         model.backbone.vit.blocks[5].mlp.fc1.weight.neg_()
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "transfg", "overlap": True}], ids=str)
+@torch.no_grad()
+def test_packed_weights_cut_the_patches_that_the_convolution_does(options):
+    model, images = trained(**options), 255 * torch.rand(2, 3, 48, 32)
+    exact, grid = model.backbone.embed(images)
+    with predicting(model, pick_machine("cpu", "bfloat16")):
+        packed, same = model.backbone.embed(images)
+    assert same == grid and (packed - exact).norm(dim=-1).max() < 0.02 * exact.norm(dim=-1).min()
 
 
 def test_packed_weights_give_the_gradients_of_plain_ones():
@@ -157,7 +171,7 @@ def test_packed_weights_give_the_gradients_of_plain_ones():
                 stack.enter_context(context)
             output = model(images)
         loss = sum(model.losses(output, Targets.plain(torch.arange(3), 4)).values())
-        return torch.autograd.grad(loss, list(model.backbone.vit.blocks.parameters()))
+        return torch.autograd.grad(loss, list(model.backbone.vit.parameters()))
 
     ways = gradients(), gradients(machine.autocast()), gradients(machine.autocast(), packing(model, machine))
     for exact, rounded, packed in zip(*ways, strict=True):

@@ -32,8 +32,18 @@ def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tenso
     if q.device.type == "cpu" and q.dtype == torch.bfloat16:  # the fused CPU kernel gains nothing from bfloat16
         flat = torch.baddbmm(q.new_zeros(()), q.flatten(0, 1), k.flatten(0, 1).mT, beta=0, alpha=q.shape[-1] ** -0.5)
         logits = flat.view(*q.shape[:3], -1)
+        if bias is None and not logits.requires_grad:
+            # Softmax spends half of its time guarding against overflow. Checking afterwards is cheaper.
+            totals = (weights := logits.exp()).sum(-1, keepdim=True)
+            if totals.log().abs().max() < 60:
+                return (weights @ v).div_(totals)
         return (logits if bias is None else logits + bias).softmax(-1).to(v.dtype) @ v
     return F.scaled_dot_product_attention(q, k, v, None if bias is None else bias.to(q.dtype))
+
+
+def _add(tokens: Tensor, update: Tensor) -> Tensor:
+    """The sum. A CPU converts a bfloat16 update first, and that copy may as well hold the result."""
+    return update.float().add_(tokens) if tokens.is_cpu and update.dtype != tokens.dtype else tokens + update
 
 
 def attention_half(
@@ -50,20 +60,20 @@ def attention_half(
     if class_only:
         tokens, q, bias = tokens[:, :1], q[:, :, :1], None if bias is None else bias[:, :, :1]
     mixed = attend(q, k, v, bias).transpose(1, 2).flatten(2)
-    return tokens + block.ls1(attn.proj(attn.norm(mixed))), q, k
+    return _add(tokens, block.ls1(attn.proj(attn.norm(mixed)))), q, k
 
 
 def mlp_half(block: Any, tokens: Tensor, means: Tensor | None = None) -> Tensor:
     """MFVT eq. 2. With (B, K, N) weights, K means of the output's N patches take their place."""
     mlp, normed = block.mlp, block.norm2(tokens)
     if means is None:
-        return torch.add(tokens, block.ls2(mlp(normed)))
+        return _add(tokens, block.ls2(mlp(normed)))
     hidden, count = mlp.norm(mlp.act(mlp.fc1(normed))), tokens.shape[1]
     kept = torch.eye(count - means.shape[2], count, device=means.device).expand(means.shape[0], -1, -1)
     weights = torch.cat([kept, F.pad(means, (kept.shape[1], 0))], dim=1)
     with torch.autocast(tokens.device.type, enabled=False):
         tokens, hidden = (weights.to(each.dtype) @ each for each in (tokens, hidden))
-    return torch.add(tokens, block.ls2(mlp.fc2(hidden)))  # fc2 is linear, so it may follow the mean
+    return _add(tokens, block.ls2(mlp.fc2(hidden)))  # fc2 is linear, so it may follow the mean
 
 
 def run_block(

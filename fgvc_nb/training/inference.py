@@ -39,22 +39,36 @@ class _Product(torch.autograd.Function):
         return _packed(weight, bias)(x)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (weight, x), rows = ctx.saved_tensors, gradient.flatten(0, -2)
-        return rows.T @ x.flatten(0, -2), rows.sum(0) if ctx.needs_input_grad[1] else None, gradient @ weight
+        _, of_bias, of_x = ctx.needs_input_grad
+        return rows.T @ x.flatten(0, -2), rows.sum(0) if of_bias else None, gradient @ weight if of_x else None
+
+
+def _linear(weight: Tensor, bias: Tensor | None) -> Forward:
+    return partial(_Product.apply, weight, bias) if torch.is_grad_enabled() else _packed(weight, bias)
+
+
+def _cutting(cutter: nn.Conv2d) -> Forward:
+    """The patch embedding as a linear layer on each patch, which is twice as fast as the convolution."""
+    linear, size, step = _linear(cutter.weight.flatten(1), cutter.bias), cutter.kernel_size[0], cutter.stride[0]
+
+    def forward(images: Tensor) -> Tensor:
+        patches = images.bfloat16().unfold(2, size, step).unfold(3, size, step)  # (B, 3, H, W, size, size)
+        return linear(patches.movedim(1, 3).flatten(3)).movedim(3, 1)
+
+    return forward
 
 
 def _fast_forwards(backbone: Backbone) -> dict[nn.Module, Forward]:
-    fast: dict[nn.Module, Forward] = {}
-    learning = torch.is_grad_enabled()
+    cutter, learning = backbone.vit.patch_embed.proj, torch.is_grad_enabled()
+    fast: dict[nn.Module, Forward] = {cutter: _cutting(cutter)}
     for part in backbone.modules():  # parents come before their children
         if not learning and type(part) is Mlp and isinstance(part.act, nn.GELU) and part.act.approximate == "none":
             first = cast(nn.Linear, part.fc1)
             fast |= {first: _packed(first.weight, first.bias, "gelu"), part.act: nn.Identity()}
         elif isinstance(part, nn.Linear) and part not in fast:
-            fast[part] = (
-                partial(_Product.apply, part.weight, part.bias) if learning else _packed(part.weight, part.bias)
-            )
+            fast[part] = _linear(part.weight, part.bias)
     return fast
 
 
