@@ -34,4 +34,7 @@ def test_the_notebook_runs_at_a_small_size(data, tmp_path):
     tokens, dim = 10, 192  # ViT-Ti at 48 px: twelve blocks, the patch embedding and the head
     multiply_adds = 12 * (12 * tokens * dim**2 + 2 * tokens**2 * dim) + 9 * 768 * dim + 200 * dim
     assert work["stock timm"] == pytest.approx(8 * 2 * multiply_adds / 1e9, rel=0.01)
-    assert work["vit"] < work["stock timm"] < work["fram"]
+    # In the last block plain ViT skips the patches' attention, projection and MLP. FRAM-ViT saves only part of the MLP.
+    skipped = 8 * 2 * 9 * (9 * dim**2 + 2 * tokens * dim) / 1e9
+    assert work["stock timm"] - work["vit"] == pytest.approx(skipped, rel=0.02)
+    assert work["fram"] - work["vit"] > skipped / 2
