@@ -10,8 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/runtime
 	$(BIN)/fgvc-nb demo
 
+# Most tests spend their time starting Python, so a process on each core beats a thread on each.
 test: .venv/dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --durations 10
 
 lab: .venv/runtime
 	$(BIN)/jupyter lab nbs/index.ipynb
