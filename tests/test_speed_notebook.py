@@ -18,13 +18,21 @@ def test_ratios_are_taken_within_each_round():
     assert ours[["speed", "pictures/s", "share of ceiling"]].tolist() == [2, 1.33, 0.17]
 
 
-def test_the_notebook_runs_at_a_small_size(data, tmp_path):
-    options = " ".join(f"{key}={value}" for key, value in FAST.items())
-    given = {"parts": "steps accuracy", "rounds": 1, "data": data, "out": tmp_path, "options": options}
+def run_notebook(out, **given):
+    given |= {"rounds": 1, "out": out, "options": " ".join(f"{key}={value}" for key, value in FAST.items())}
     pairs = [word for name, value in given.items() for word in ("-p", name, value)]
-    done = shell(
-        [sys.executable, "-m", "papermill", ROOT / "nbs/experiments/speed.ipynb", tmp_path / "out.ipynb", *pairs]
-    )
+    return shell([sys.executable, "-m", "papermill", ROOT / "nbs/experiments/speed.ipynb", out / "out.ipynb", *pairs])
+
+
+def test_a_mistyped_collection_is_refused_before_anything_is_timed(data, tmp_path):
+    done = run_notebook(tmp_path, parts="accuracy", data=f"{data} nowhere")
+    assert done.returncode != 0
+    assert "Data 'nowhere' is not a folder" in done.stderr
+    assert not (tmp_path / "accuracy.csv").exists()
+
+
+def test_the_notebook_runs_at_a_small_size(data, tmp_path):
+    done = run_notebook(tmp_path, parts="steps accuracy", data=data)
     assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "accuracy.csv")[["method", "n"]].to_numpy().tolist() == [
         ["fram", 9],

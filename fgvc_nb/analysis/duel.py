@@ -31,7 +31,7 @@ def _metrics(source: Path, method: str, options: dict[str, Any]) -> dict[str, An
         return fit(source, Path(folder), options | {"method": method}).metrics
 
 
-def duel(data: str, methods: Sequence[str], **options: Any) -> Iterator[dict[str, Any]]:
+def duel(data: str | Path, methods: Sequence[str], **options: Any) -> Iterator[dict[str, Any]]:
     """A record for each of our `methods`, and for the peer."""
     source, config = locate(data), configure(**options)
     load_vit(config.backbone, config.image_size)  # any download happens off the clock
