@@ -85,7 +85,8 @@ def fine_tune(source: str | Path, config: Config) -> dict[str, Any]:
         normalise = v2.Normalize(peer.model.pretrained_cfg["mean"], peer.model.pretrained_cfg["std"])
         steps = [v2.Resize((config.resize,) * 2), *crop, v2.ToImage(), v2.ToDtype(torch.float32, True), normalise]
         workers = 0 if peer.machine.device.type == "cpu" else 8  # on a CPU they would take the model's cores
-        return DataLoader(_Pictures(data, split, v2.Compose(steps)), 16, split == "train", num_workers=workers)
+        pictures, pinned = _Pictures(data, split, v2.Compose(steps)), peer.machine.device.type == "cuda"
+        return DataLoader(pictures, 16, split == "train", num_workers=workers, pin_memory=pinned)
 
     batches = loader("train", v2.RandomCrop(config.image_size), v2.RandomHorizontalFlip())
     steps = 3 * math.ceil(len(data.part("train")) / 16)

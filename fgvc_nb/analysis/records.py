@@ -33,7 +33,7 @@ def record(data: str, method: str, seed: int, metrics: Mapping[str, Any]) -> dic
 def save(path: Path, table: pd.DataFrame) -> pd.DataFrame:
     """Write a table, and hand it back."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(path, list(table), table.round(4).itertuples(index=False))
+    write_csv(path, list(table), table.round(6).itertuples(index=False))
     return table
 
 

@@ -72,6 +72,8 @@ class _Bench:
         peer, normalised = Peer(config, CLASSES), images / 127.5 - 1
         self.machine: Machine = peer.machine
         self.model: torch.nn.Module = peer.model
+        if peer.machine.device.type == "cuda":  # as a data loader would hand them over
+            normalised, labels = normalised.pin_memory(), labels.pin_memory()
         for block in peer.model.blocks:
             block.attn.fused_attn &= not contender.materialised
         if config.compile:
@@ -128,7 +130,9 @@ _BENCH: list[_Bench] = []  # in a worker process, its one contender
 
 
 def _prepare(contender: Contender, config: Config) -> None:
-    _BENCH.append(_Bench(contender, config))
+    _BENCH.append(bench := _Bench(contender, config))
+    if config.compile:  # now, while the others compile too
+        bench.jobs["train"]()
 
 
 def _ask(question: str, *arguments: str) -> Any:
@@ -142,13 +146,14 @@ def race(contenders: Mapping[str, Contender], rounds: int, **options: Any) -> pd
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
-        for name, worker in workers.items():
-            worker.submit(_prepare, contenders[name], configs[name]).result()
+        for ready in [worker.submit(_prepare, contenders[name], configs[name]) for name, worker in workers.items()]:
+            ready.result()
         rows = [
             {"contender": name, "job": job, "round": turn, "seconds": worker.submit(_ask, "seconds", job).result()}
             for job in ("train", "predict")
             for turn in range(-2, rounds)  # two rounds to warm up
             for name, worker in workers.items()
+            if job == "train" or not configs[name].compile  # we compile for training only
         ]
         facts = {name: worker.submit(_ask, "facts").result() for name, worker in workers.items()}
     sizes = {"backbone", "image_size", "batch_size"}

@@ -26,6 +26,7 @@ from .inference import packing
 from .machine import Machine, can_repay_compiling
 from .mixing import Mixed, Mixer
 from .patchmix import patch_mix
+from .replay import Replay
 
 # %% ../../nbs/lessons/11_training.ipynb #93f0c9c3
 def schedule(step: int, steps: int, warmup: int, decay: str = "cosine") -> float:
@@ -78,6 +79,9 @@ class Learner:
         self.forward: Callable[[Tensor, Rows], Output] = self.shared or model
         if can_repay_compiling(machine, steps) if self.config.compile is None else self.config.compile:
             self.forward = torch.compile(self.forward, dynamic=False)
+        alone_on_gpu = machine.device.type == "cuda" and machine.world == 1
+        self.replay = Replay[tuple[dict[str, Tensor], list[Tensor | None]]](alone_on_gpu and self.config.cuda_graphs)
+        self.parameters = list(model.parameters())
 
     def step(self, step: int, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
         """Update number `step`. Returns the loss terms, and `accuracy`, without waiting for the device."""
@@ -90,17 +94,25 @@ class Learner:
         images = windows(images, model.backbone.pixels(kept_side(model.backbone.side, c.patch_keep)), rng)
         batch = self.mixer.mix(machine.put(images), machine.put(labels), rng, step / self.steps)
         twice = c.mixer == "patchmix" and step / self.steps < c.mix_until  # ACC-ViT's second pass: lesson 12
+        means, gradients = self.replay(self._gradients, *vars(batch).values(), twice)
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            parameter.grad = gradient  # a replay only fills them in
+        if c.clip:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.parameters, c.clip, foreach=machine.device.type != "mps")
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return {name: mean.clone() for name, mean in means.items()}
+
+    def _gradients(self, *arguments: Any) -> tuple[dict[str, Tensor], list[Tensor | None]]:
+        """The figures and gradients for the fields of a batch, and whether it gets a second pass."""
+        batch, twice = Mixed(*arguments[:-1]), arguments[-1]
         means, scores = self._backward(batch, "trace" if twice else self.mixer.rows, last=not twice)
         if twice:
             again, _ = self._backward(patch_mix(batch, torch.cat(scores)), "none", last=True)
             means = {name: value + again[name] for name, value in means.items()} | {"accuracy": means["accuracy"]}
-        if c.clip:
-            self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(model.parameters(), c.clip, foreach=machine.device.type != "mps")
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad()
-        return means
+        return means, [parameter.grad for parameter in self.parameters]
 
     def _backward(self, batch: Mixed, rows: Rows, last: bool) -> tuple[dict[str, Tensor], list[Tensor]]:
         """Add a batch's gradient, piece by piece. Returns its figures, and its rollout if a second pass follows."""

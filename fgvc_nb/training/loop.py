@@ -55,6 +55,7 @@ class Loop:
         requests: list[int] = []
         with on_stop(requests.append):
             self._train(learner, requests)
+        del learner  # its recorded graph holds as much GPU memory as a step
         if first:
             rewind(self.model, first, self.config.rewind)
         stepped = time.monotonic()
