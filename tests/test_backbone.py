@@ -74,7 +74,8 @@ def test_an_attention_bias_reaches_the_class_row():
 
 
 @pytest.mark.parametrize("shift", [0, -200, -88, -50, 50, 84, 200])
-def test_attention_without_gradients_is_right_however_large_its_logits(shift):
+def test_attention_without_gradients_is_right_however_large_its_logits(shift, monkeypatch):
+    monkeypatch.setattr("fgvc_nb.layers.backbone._AMX", False)
     torch.manual_seed(0)
     q, k, v = torch.randn(3, 2, 3, 17, 16).bfloat16()
     q[..., 0], k[..., 0] = 0, 4

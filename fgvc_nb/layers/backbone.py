@@ -27,9 +27,13 @@ def class_row(q: Tensor, k: Tensor, bias: Tensor | None = None) -> Tensor:
         return (logits if bias is None else logits + bias[:, :, :1]).softmax(-1)[:, :, 0]
 
 
+_AMX = torch.cpu._is_amx_tile_supported()  # the matrix units of recent Xeons
+
+
 def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
     """softmax(q kᵀ / √d + bias) v, for tensors of shape (B, heads, T, d)."""
-    if q.device.type == "cpu" and q.dtype == torch.bfloat16:  # the fused CPU kernel gains nothing from bfloat16
+    # The fused CPU kernel gains from bfloat16 only with AMX, and then only in its forward pass.
+    if q.device.type == "cpu" and q.dtype == torch.bfloat16 and (q.requires_grad or not _AMX):
         flat = torch.baddbmm(q.new_zeros(()), q.flatten(0, 1), k.flatten(0, 1).mT, beta=0, alpha=q.shape[-1] ** -0.5)
         logits = flat.view(*q.shape[:3], -1)
         if bias is None and not logits.requires_grad:
