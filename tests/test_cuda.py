@@ -82,7 +82,7 @@ def test_a_broken_run_resumes_on_a_gpu(data, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(ConnectionError):
         patch.setattr(loop, "save_checkpoint", save_and_fail)
-        train(data, tmp_path / "broken", **options, probe_images=0, calibration_share=0)
+        train(data, tmp_path / "broken", **options, probe_images=0, calibration_share=0, checkpoint_minutes=0)
     for name in ("broken", "whole"):
         train(data, tmp_path / name, **options, probe_images=0, calibration_share=0)
     torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), atol=1e-5, rtol=1e-4)

@@ -81,9 +81,12 @@ class Loop:
                 self._read_losses()
             if stop or due or epoch_over:
                 where = self._end_epoch() if epoch_over else f"step {progress.step:,}/{self.steps:,}"
-                self._save(learner)
-                saved = time.monotonic()
-                left = (saved - began) / (progress.step - steps.start) * (self.steps - progress.step)
+                # A GPU can finish an epoch in less time than it takes to write a checkpoint.
+                recent = machine.device.type == "cuda" and time.monotonic() - saved < 60
+                if stop or due or not recent or progress.step == self.steps:
+                    self._save(learner)
+                    saved = time.monotonic()
+                left = (time.monotonic() - began) / (progress.step - steps.start) * (self.steps - progress.step)
                 machine.say(f"{where}  {timedelta(seconds=round(left))} left")
             if stop:
                 raise Stopped(f"Stopped and saved after step {progress.step:,}. The same command resumes the run.")
