@@ -1,6 +1,7 @@
 # Each target installs what it needs into .venv. The README has the same steps for Windows.
 PYTHON ?= python3
 BIN := .venv/bin
+UV := .venv/uv/bin/uv
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Without its compiled files, torch takes three times as long to import.
 unexport PYTHONDONTWRITEBYTECODE
@@ -37,22 +38,27 @@ lint: .venv/dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-$(BIN)/uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+$(UV):
+	$(PYTHON) -m venv .venv/uv
+	.venv/uv/bin/python -m pip install --quiet --disable-pip-version-check uv
 
-.venv/quarto-ready: | $(BIN)/uv
+# uv finds the Python that .python-version names, or else downloads it.
+.venv/python: .python-version | $(UV)
+	$(UV) venv --quiet --seed --allow-existing .venv
+	touch $@
+
+.venv/quarto-ready: .venv/python
 ifdef CONDA
 	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.venv/quarto --override-channels --channel conda-forge quarto
 else
-	$(BIN)/uv pip install --quiet --python $(BIN)/python quarto-cli
+	$(UV) pip install --quiet --python $(BIN)/python quarto-cli
 endif
 	touch $@
 
-.venv/runtime: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable .
+.venv/runtime: pyproject.toml constraints.txt .venv/python
+	$(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable .
 	touch $@
 
-.venv/dev: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable ".[dev]"
+.venv/dev: pyproject.toml constraints.txt .venv/python
+	$(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable ".[dev]"
 	touch $@ .venv/runtime

@@ -90,7 +90,7 @@ def confusion(run: Run, most: int = 20) -> Figure:
     figure = Figure(figsize=(side, side))
     ax = figure.subplots()
     ax.pcolormesh(*[np.arange(len(names))] * 2, counts, cmap="Blues", vmin=0, vmax=max(1, counts.max()))
-    for row, column in np.argwhere(counts):
+    for row, column in np.argwhere(counts).tolist():
         colour = "white" if counts[row, column] > counts.max() / 2 else "black"
         ax.text(column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=8)
     ax.set_xticks(range(len(names)), labels, rotation=90)
