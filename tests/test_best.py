@@ -118,7 +118,7 @@ def test_cross_validation_is_scikit_learns():
     seeded, labels = torch.Generator().manual_seed(0), torch.arange(600) // 200
     features = torch.randn(3, 8, generator=seeded)[labels] / 3 + torch.randn(600, 8, generator=seeded)
     folds = PredefinedSplit(np.arange(600) % 5)
-    theirs = cross_val_predict(LogisticRegression(C=1 / 3), features.numpy(), labels, cv=folds, method="predict_proba")
+    theirs = cross_val_predict(LogisticRegression(alpha=3), features.numpy(), labels, cv=folds, method="predict_proba")
     np.testing.assert_allclose(screening.cross_validated(features, labels), theirs, atol=5e-3)
 
 

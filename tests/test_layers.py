@@ -145,4 +145,4 @@ def test_a_probe_is_scikit_learns_logistic_regression():
     fit_head(head, features, labels, penalty=10)
     x = array(features) - array(features).mean(0)
     x /= np.sqrt((x**2).mean())
-    close(head(features).softmax(1), LogisticRegression(C=0.1, tol=1e-8).fit(x, labels).predict_proba(x), 2e-3)
+    close(head(features).softmax(1), LogisticRegression(alpha=10, tol=1e-8).fit(x, labels).predict_proba(x), 2e-3)

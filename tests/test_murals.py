@@ -31,7 +31,7 @@ def test_colour_alone_does_not_solve_it():
     labels = np.arange(240) % 6
     pixels = [paint_mural(int(label), seed, size=96).pixels for seed, label in enumerate(labels)]
     histograms = [np.bincount((p // 64 @ [16, 4, 1]).ravel(), minlength=64) ** 0.5 / 96 for p in pixels]
-    assert cross_val_score(LogisticRegression(C=10, max_iter=500), histograms, labels, cv=3).mean() < 0.35
+    assert cross_val_score(LogisticRegression(alpha=0.1, max_iter=500), histograms, labels, cv=3).mean() < 0.35
 
 
 def test_written_murals_are_seeded_and_labelled_synthetic(tmp_path):
