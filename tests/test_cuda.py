@@ -102,7 +102,7 @@ def test_replayed_steps_equal_plain_ones(options):
 
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
 def test_replayed_predictions_equal_plain_ones_and_are_not_overwritten(options):
-    learner = learner_for(precision="auto", **SMALL | options)
+    learner = learner_for(precision="auto", **SMALL | options, cuda_graphs=True)
     steps(learner, range(2))
     model, machine = learner.model, learner.machine
     batches = [machine.put(batch(model.config, n)[0][:count]) for n, count in enumerate([10] * 5 + [3])]
