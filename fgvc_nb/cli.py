@@ -7,8 +7,6 @@ __all__ = ['app', 'demo', 'train', 'evaluate', 'predict', 'explain', 'export', '
            'grade', 'weights', 'main']
 
 # %% ../nbs/library/cli.ipynb #64ce44b1
-import atexit
-import gc
 import io
 import os
 import sys
@@ -208,7 +206,6 @@ def weights(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Whatever the user can put right ends in one message, with no traceback."""
-    atexit.register(gc.freeze)  # on its way out, Python would spend a second sweeping up torch's objects
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows would otherwise refuse Chinese
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
