@@ -66,6 +66,13 @@ def test_a_backbone_that_cannot_be_downloaded_is_an_error(data, tmp_path, own_se
     assert done.stderr.count("\n") == 1 and not (tmp_path / "runs").exists()
 
 
+def test_predict_is_quiet_and_does_not_wait_for_tables_or_plots(run, data):
+    done = shell([sys.executable, "-X", "importtime", *command("predict", run.folder, data / "test/red")[1:]])
+    lines = done.stderr.splitlines()
+    assert done.returncode == 0 and all(line.startswith("import time:") for line in lines)
+    assert {line.split()[-1] for line in lines} & {"timm", "pandas", "matplotlib"} == {"timm"}
+
+
 def test_predict_reports_bad_files_and_carries_on(cli, run, data, tmp_path):
     (tmp_path / "bad.jpg").write_text("no picture")
     status, out, err = cli(

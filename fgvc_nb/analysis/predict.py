@@ -26,10 +26,9 @@ from ..layers.backbone import Rows
 from ..models.method import Output
 from ..recipes import configure, only
 from ..training.inference import predicting
-from ..training.machine import memory_advice, pick_machine
+from ..training.machine import bar, memory_advice, pick_machine
 from ..training.memory import Memory
 from ..training.runs import Run, load_run
-from ..training.scoring import bar
 
 # %% ../../nbs/library/predicting.ipynb #15b14a28
 UNSURE = 0.7  # the probability below which an answer is flagged

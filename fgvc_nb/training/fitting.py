@@ -24,10 +24,10 @@ from ..models.registry import build_model, load_companion
 from ..recipes import configure
 from .claiming import begin_run, check_data, check_settings, locked
 from .loop import Loop
-from .machine import Machine, joined, memory_advice, pick_machine
+from .machine import Machine, bar, joined, memory_advice, pick_machine
 from .memory import Memory
 from .runs import CHECKPOINT, METRICS, MODEL, PREDICTIONS, Run, read_run, save_tensors
-from .scoring import bar, predict_rows, score
+from .scoring import predict_rows, score
 
 # %% ../../nbs/library/fitting.ipynb #d87173dd
 def audited(data: Collection, store: PixelStore, machine: Machine) -> tuple[Collection, dict[str, str]]:

@@ -23,11 +23,11 @@ from ..layers.backbone import Backbone
 from ..models.method import Method
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .learner import Learner
-from .machine import Machine
+from .machine import Machine, bar
 from .memory import Memory
 from .refitting import conclude, rewind
 from .runs import CHECKPOINT, HISTORY
-from .scoring import bar, predict_rows, score
+from .scoring import predict_rows, score
 from .stopping import Stopped, on_stop
 
 # %% ../../nbs/library/loop.ipynb #3adc1290

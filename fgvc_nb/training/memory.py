@@ -9,13 +9,15 @@ __all__ = ['Memory']
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import pandas as pd
 import torch
 from torch import Tensor
 
 from .runs import MEMORY, Run, load_tensors, save_tensors
+
+if TYPE_CHECKING:  # predicting needs no tables, and starts sooner without them
+    import pandas as pd
 
 # %% ../../nbs/library/memory.ipynb #5536bf0f
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Memory:
     limit: float = 2.0
 
     @classmethod
-    def of(cls, embeddings: Tensor, rows: pd.DataFrame) -> Self:
+    def of(cls, embeddings: Tensor, rows: "pd.DataFrame") -> Self:
         """The memory of training `rows`. Copies are dropped: they would be each other's neighbours."""
         distinct = ~rows["picture_hash"].duplicated().to_numpy()
         embeddings, rows = embeddings[torch.tensor(distinct)].half().float(), rows[distinct]

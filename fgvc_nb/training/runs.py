@@ -11,9 +11,8 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -24,6 +23,9 @@ from ..files import read_csv, read_text, replacing
 from ..models.method import Method
 from ..models.registry import build_model, load_companion
 from ..settings import load_settings
+
+if TYPE_CHECKING:  # predicting needs no tables, and starts sooner without them
+    import pandas as pd
 
 # %% ../../nbs/library/runs.ipynb #d4847a7b
 FORMAT_VERSION = 1
@@ -66,17 +68,19 @@ class Run:
         return _read_json(self.folder / METRICS)
 
     @property
-    def history(self) -> pd.DataFrame:
+    def history(self) -> "pd.DataFrame":
         """One row for each epoch."""
+        import pandas as pd
+
         return pd.read_csv(self.folder / HISTORY)
 
     @property
-    def split(self) -> pd.DataFrame:
+    def split(self) -> "pd.DataFrame":
         """Every picture with its label, split and fingerprints."""
         return self._table(SPLIT)
 
     @property
-    def predictions(self) -> pd.DataFrame:
+    def predictions(self) -> "pd.DataFrame":
         """What the model and each head said of every scored picture."""
         return self._table(PREDICTIONS).astype({"probability": float, "label_probability": float})
 
@@ -91,7 +95,9 @@ class Run:
             raise UserError(f"{self.folder / MODEL} does not fit the model in {CONFIG}.") from error
         return model.eval()
 
-    def _table(self, name: str) -> pd.DataFrame:
+    def _table(self, name: str) -> "pd.DataFrame":
+        import pandas as pd
+
         table = pd.DataFrame(read_csv(self.folder / name))  # as text: the class `001` is not the number 1
         return table.assign(**{flag: table[flag] == "True" for flag in ("counted", "calibration") if flag in table})
 
