@@ -154,6 +154,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'fgvc_nb.analysis.waits': { 'fgvc_nb.analysis.waits._load': ('library/waits.html#_load', 'fgvc_nb/analysis/waits.py'),
                                         'fgvc_nb.analysis.waits._python': ('library/waits.html#_python', 'fgvc_nb/analysis/waits.py'),
                                         'fgvc_nb.analysis.waits._timed': ('library/waits.html#_timed', 'fgvc_nb/analysis/waits.py'),
+                                        'fgvc_nb.analysis.waits.first_epoch': ( 'library/waits.html#first_epoch',
+                                                                                'fgvc_nb/analysis/waits.py'),
                                         'fgvc_nb.analysis.waits.waits': ('library/waits.html#waits', 'fgvc_nb/analysis/waits.py')},
             'fgvc_nb.analysis.workloads': { 'fgvc_nb.analysis.workloads.write_inat_listing': ( 'library/workloads.html#write_inat_listing',
                                                                                                'fgvc_nb/analysis/workloads.py'),

@@ -1,12 +1,15 @@
 """The benchmark's bookkeeping. No test here judges a time."""
 
 import sys
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from helpers import FAST, ROOT, shell
+from helpers import FAST, ROOT, picture, shell
 
+from fgvc_nb.analysis import waits
 from fgvc_nb.analysis.timing import standings
+from fgvc_nb.recipes import configure
 
 
 def test_ratios_are_taken_within_each_round():
@@ -16,6 +19,17 @@ def test_ratios_are_taken_within_each_round():
     rows = [same | {"contender": name, "round": i, "seconds": s} for name in rounds for i, s in enumerate(rounds[name])]
     ours = standings(pd.DataFrame(rows), "peer").iloc[1]
     assert ours[["speed", "pictures/s", "share of ceiling"]].tolist() == [2, 1.33, 0.17]
+
+
+def test_waiting_for_data_is_told_apart_from_learning(tmp_path, monkeypatch):
+    """On a made-up clock, a batch takes 1 to arrive and 10 to learn from."""
+    ticks, batches, step = [], waits.training_batches, waits.Learner.step
+    monkeypatch.setattr(waits, "time", SimpleNamespace(perf_counter=lambda: sum(ticks)))
+    monkeypatch.setattr(waits, "training_batches", lambda *given: (ticks.append(1) or b for b in batches(*given)))
+    monkeypatch.setattr(waits.Learner, "step", lambda *given: ticks.append(10) or step(*given))
+    for number in range(24):
+        picture(tmp_path / f"{number}.jpg")
+    assert [row["seconds"] for row in waits.first_epoch(tmp_path, configure(**FAST), 2)] == [33, 3, 33, 3]
 
 
 def run_notebook(out, **given):
