@@ -143,6 +143,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'fgvc_nb.analysis.timing._EveryToken.encode': ( 'library/timing.html#_everytoken.encode',
                                                                                          'fgvc_nb/analysis/timing.py'),
                                          'fgvc_nb.analysis.timing._ask': ('library/timing.html#_ask', 'fgvc_nb/analysis/timing.py'),
+                                         'fgvc_nb.analysis.timing._heat': ('library/timing.html#_heat', 'fgvc_nb/analysis/timing.py'),
                                          'fgvc_nb.analysis.timing._prepare': ('library/timing.html#_prepare', 'fgvc_nb/analysis/timing.py'),
                                          'fgvc_nb.analysis.timing.matrix_rate': ( 'library/timing.html#matrix_rate',
                                                                                   'fgvc_nb/analysis/timing.py'),

@@ -1,5 +1,6 @@
 """The benchmark's bookkeeping. No test here judges a time."""
 
+import os
 import sys
 from types import SimpleNamespace
 
@@ -8,7 +9,9 @@ import pytest
 from helpers import FAST, ROOT, picture, shell
 
 from fgvc_nb.analysis import waits
-from fgvc_nb.analysis.timing import standings
+from fgvc_nb.analysis.timing import Contender, race, standings
+from fgvc_nb.errors import UserError
+from fgvc_nb.models.registry import METHODS
 from fgvc_nb.recipes import configure
 
 
@@ -32,6 +35,20 @@ def test_waiting_for_data_is_told_apart_from_learning(tmp_path, monkeypatch):
     assert [row["seconds"] for row in waits.first_epoch(tmp_path, configure(**FAST), 2)] == [33, 3, 33, 3]
 
 
+class Doomed(Contender):
+    """Ends the process that receives it, as running out of memory would."""
+
+    def __reduce__(self):
+        return os._exit, (1,)
+
+
+def test_a_race_that_cannot_be_run_says_what_to_change():
+    with pytest.raises(UserError, match=r"lack of memory\. Lower `together`"):
+        race({"one": Doomed(), "other": Doomed()}, 1)
+    with pytest.raises(UserError, match="at least 2"):
+        race({"one": Contender(), "other": Contender()}, 1, together=1)
+
+
 def run_notebook(out, **given):
     given |= {"rounds": 1, "out": out, "options": " ".join(f"{key}={value}" for key, value in FAST.items())}
     pairs = [word for name, value in given.items() for word in ("-p", name, value)]
@@ -52,7 +69,11 @@ def test_the_notebook_runs_at_a_small_size(data, tmp_path):
         ["fram", 9],
         ["stock timm", 9],
     ]
-    work = pd.read_csv(tmp_path / "steps.csv").groupby("contender")["batch_gflop"].first()
+    times = pd.read_csv(tmp_path / "steps.csv")
+    heats = times.query("job == 'train'").groupby("round")["contender"].agg(list)
+    assert all(heat[0] == "stock timm" and len(heat) <= 3 for heat in heats)
+    assert [name for heat in heats for name in heat[1:]] == [*METHODS, "timm, our attention and allocator"]
+    work = times.groupby("contender")["batch_gflop"].first()
     tokens, dim = 10, 192  # ViT-Ti at 48 px: twelve blocks, the patch embedding and the head
     multiply_adds = 12 * (12 * tokens * dim**2 + 2 * tokens**2 * dim) + 9 * 768 * dim + 200 * dim
     assert work["stock timm"] == pytest.approx(8 * 2 * multiply_adds / 1e9, rel=0.01)

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,6 +26,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from .peer import Peer
 from ..config import Config
+from ..errors import UserError
 from ..layers.backbone import Features, Rows
 from ..models.method import PlainViT
 from ..models.registry import build_model
@@ -139,8 +141,7 @@ def _ask(question: str, *arguments: str) -> Any:
     return getattr(_BENCH[0], question)(*arguments)
 
 
-def race(contenders: Mapping[str, Contender], rounds: int, **options: Any) -> pd.DataFrame:
-    """Seconds for a batch: a row for each contender, job and round. Every patch is computed, and SGD steps."""
+def _heat(contenders: Mapping[str, Contender], rounds: int, options: dict[str, Any]) -> pd.DataFrame:
     options = {"patch_keep": 1, "optimizer": "sgd", "compile": False} | options
     configs = {name: configure(**options | contender.options) for name, contender in contenders.items()}
     with ExitStack() as stack:
@@ -159,6 +160,25 @@ def race(contenders: Mapping[str, Contender], rounds: int, **options: Any) -> pd
     sizes = {"backbone", "image_size", "batch_size"}
     timed = [row | facts[row["contender"]] | configs[row["contender"]].model_dump(include=sizes) for row in rows]
     return pd.DataFrame(timed).query("round >= 0")
+
+
+def race(contenders: Mapping[str, Contender], rounds: int, together: int = 3, **options: Any) -> pd.DataFrame:
+    """Seconds for a batch: a row for each contender, job and round. Every patch is computed, and SGD steps.
+
+    At most `together` contenders are in memory at once. Rounds are numbered on from one heat to the next.
+    """
+    if together < 2:
+        raise UserError("`together` must be at least 2: the reference, and one to compare with it.")
+    (first, *others), heats = contenders, []
+    try:
+        for number, start in enumerate(range(0, len(others) or 1, together - 1)):
+            names = [first, *others[start : start + together - 1]]
+            times = _heat({name: contenders[name] for name in names}, rounds, options)
+            heats.append(times.assign(round=times["round"] + number * rounds))
+    except BrokenProcessPool as error:
+        advice = "Lower `together` or `batch_size`."
+        raise UserError(f"A contender's process was killed, most likely for lack of memory. {advice}") from error
+    return pd.concat(heats).sort_values("job", ascending=False, kind="stable", ignore_index=True)
 
 # %% ../../nbs/library/timing.ipynb #f6870104
 def standings(times: pd.DataFrame, reference: str) -> pd.DataFrame:
