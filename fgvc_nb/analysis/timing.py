@@ -123,6 +123,7 @@ class _Bench:
             FlopCounterMode(display=False) as count,
         ):
             self.jobs["count"]()
+        torch.cuda.empty_cache()  # counting builds every attention matrix, and the next contender needs the room
         weights = sum(parameter.numel() for parameter in self.model.parameters())
         about = {"peak_gb": peak / 1e9, "parameters": weights, "batch_gflop": count.get_total_flops() / 1e9}
         return about | {"hardware": self.machine.describe()}
