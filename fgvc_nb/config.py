@@ -144,7 +144,7 @@ class Config(BaseModel):
     device: Annotated[str, _Lower, Field(pattern=f"^({DEVICES})$")] = "auto"
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], _Lower] = "auto"
     compile: bool | None = None
-    cuda_graphs: bool = False
+    cuda_graphs: bool = True
     accumulate: PositiveInt = 1
     processes: PositiveInt = 1
     threads: PositiveInt | None = None

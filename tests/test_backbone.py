@@ -4,7 +4,9 @@ import pytest
 import timm
 import torch
 from helpers import TINY
+from torch.utils.flop_counter import FlopCounterMode
 
+from fgvc_nb.layers import recomputing
 from fgvc_nb.layers.backbone import Backbone, Inserts, attend
 from fgvc_nb.settings import load_settings
 
@@ -93,3 +95,28 @@ def test_explicit_attention_equals_the_fused_kernel(biased):
     torch.testing.assert_close(ours, theirs, atol=0.03, rtol=0.03)
     gradients = [torch.autograd.grad(out.square().sum(), qkv)[0] for out in (ours, theirs)]
     torch.testing.assert_close(*gradients, atol=0.15, rtol=0.05)
+
+
+@pytest.mark.parametrize("dropout", [0, 0.1])
+def test_recomputing_keeps_less_and_repeats_no_product(monkeypatch, dropout):
+    """The GPU's way, on the CPU. Dropout could not be repeated, so then everything is kept."""
+    backbone, images = Backbone(TINY, 48, dropout=dropout), 255 * torch.rand(2, 3, 48, 48)
+
+    def one_pass():
+        torch.manual_seed(0)
+        kept = []
+        with (
+            FlopCounterMode(display=False) as count,
+            torch.autograd.graph.saved_tensors_hooks(lambda each: kept.append(each.numel()) or each, lambda each: each),
+        ):
+            backbone(images).patches.square().mean().backward()
+        gradients = [parameter.grad for parameter in backbone.vit.parameters()]
+        backbone.zero_grad()
+        return gradients, count.get_total_flops(), kept.count(2 * 10 * 768)  # hidden layers
+
+    plain = one_pass()
+    monkeypatch.setattr(recomputing, "_worth_it", lambda tensor: tensor.requires_grad)
+    lean = one_pass()
+    torch.testing.assert_close(lean[0], plain[0], atol=0, rtol=0)
+    assert lean[1] == plain[1]
+    assert lean[2] == plain[2] - (0 if dropout else 12)

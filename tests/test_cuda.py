@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import FAST, TINY, weights
+from helpers import FAST, TINY, class_folders, weights
 
 from fgvc_nb.analysis.explain import explain
 from fgvc_nb.analysis.predict import predict
@@ -115,6 +115,20 @@ def test_replayed_predictions_equal_plain_ones_and_are_not_overwritten(options):
             torch.testing.assert_close(output.features.attention, expected.features.attention)
 
 
+def test_validating_between_epochs_disturbs_no_step_and_leaks_no_memory():
+    plain, replayed = (learner_for(**SMALL, cuda_graphs=on) for on in (False, True))
+    held = []
+    for epoch in ([0, 1, 2], [3], [4], [5], [6], [7, 8]):
+        torch.testing.assert_close(steps(plain, epoch), steps(replayed, epoch), atol=1e-2, rtol=1e-2)
+        replayed.replay.release()
+        with predicting(replayed.model, replayed.machine):
+            for number in range(4):
+                replayed.model(replayed.machine.put(batch(replayed.config, number)[0]))
+        torch.cuda.empty_cache()
+        held.append(torch.cuda.memory_reserved())
+    assert held[-1] <= held[1]
+
+
 @each_method
 @pytest.mark.parametrize("cuda_graphs", [False, True])
 def test_a_step_never_waits_for_the_gpu(method, cuda_graphs):
@@ -129,20 +143,24 @@ def test_a_step_never_waits_for_the_gpu(method, cuda_graphs):
 
 
 @each_method
-def test_compiled_steps_equal_plain_ones_with_no_graph_break(method):
+def test_compiled_and_replayed_steps_equal_plain_ones_with_no_graph_break(method):
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
-    assert_learn_alike(*(learner_for(**SMALL, method=method, compile=on) for on in (False, True)), 4, 1e-2)
+    plain, compiled = (learner_for(**SMALL, method=method, compile=on, cuda_graphs=on) for on in (False, True))
+    assert_learn_alike(plain, compiled, 4, 1e-2)
+    assert compiled.replay.recording
     counters = torch._dynamo.utils.counters
     assert counters["stats"]["unique_graphs"] and not counters["graph_break"]
 
 
 @pytest.mark.parametrize("method", ["fram", "mfvt", "vit"])
-def test_the_papers_batch_fits_in_4_gib(method):
+def test_the_papers_batch_fits_in_4_gib(method, tmp_path):
+    """A whole run, with enough batches to record both the steps and the validation."""
+    data = class_folders(tmp_path / "data", dict.fromkeys(("red", "green", "blue"), 40))
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(4 * 2**30 / torch.cuda.mem_get_info()[1])
     try:
-        figures = steps(learner_for(precision="auto", method=method, recipe="paper"), range(5))
+        run = train(data, tmp_path / "run", method=method, recipe="paper", batch_size=10, epochs=2, val_share=0.4)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert all(term.isfinite() for term in figures[-1].values())
+    assert run.metrics["steps"] >= 8 and run.metrics["val"]["n"] >= 30

@@ -79,7 +79,7 @@ class _Bench:
         for block in peer.model.blocks:
             block.attn.fused_attn &= not contender.materialised
         if config.compile:
-            peer.model.compile()
+            peer.model.compile(mode="reduce-overhead" if config.cuda_graphs else None)
         predict = partial(peer.predict, normalised)
         return {"train": partial(peer.step, normalised, labels), "predict": predict, "count": predict}
 
@@ -118,12 +118,12 @@ class _Bench:
         else:
             peak = float("nan")
         with (
+            torch.no_grad(),  # or every layer's attention matrix would be kept
             torch.compiler.set_stance("force_eager"),
             sdpa_kernel(SDPBackend.MATH),
             FlopCounterMode(display=False) as count,
         ):
             self.jobs["count"]()
-        torch.cuda.empty_cache()  # counting builds every attention matrix, and the next contender needs the room
         weights = sum(parameter.numel() for parameter in self.model.parameters())
         about = {"peak_gb": peak / 1e9, "parameters": weights, "batch_gflop": count.get_total_flops() / 1e9}
         return about | {"hardware": self.machine.describe()}

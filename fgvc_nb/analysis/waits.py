@@ -93,7 +93,7 @@ def waits(rounds: int) -> pd.DataFrame:
             "index 675,170 rows of 5,089 classes": lambda: open_data(listing),
         }
         (copies := home / "copies").mkdir()
-        for number in range(320):
+        recipe, count = ("paper", 3200) if pick_device().type == "cuda" else ("quick", 320)
+        for number in range(count):
             shutil.copy(small, copies / f"{number}.jpg")
-        config = configure(recipe="paper" if pick_device().type == "cuda" else "quick")
-        return pd.DataFrame([*_timed(jobs, rounds), *first_epoch(copies, config, rounds)])
+        return pd.DataFrame([*_timed(jobs, rounds), *first_epoch(copies, configure(recipe=recipe), rounds)])

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 from .pretrained import load_vit
+from .recomputing import recomputed
 
 # %% ../../nbs/lessons/02_vit.ipynb #4ab11be8
 def class_row(q: Tensor, k: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -67,11 +68,18 @@ def attention_half(
     return _add(tokens, block.ls1(attn.proj(attn.norm(mixed)))), q, k
 
 
+def _is_simple(mlp: Any) -> bool:
+    """Whether an MLP is two linear layers round an activation, with no gate and no dropout at work."""
+    return type(mlp) is Mlp and not (mlp.training and mlp.drop1.p)
+
+
 def mlp_half(block: Any, tokens: Tensor, means: Tensor | None = None) -> Tensor:
     """MFVT eq. 2. With (B, K, N) weights, K means of the output's N patches take their place."""
     mlp, normed = block.mlp, block.norm2(tokens)
-    if means is None:
+    if not _is_simple(mlp):
         return _add(tokens, block.ls2(mlp(normed)))
+    if means is None:
+        return _add(tokens, block.ls2(recomputed(lambda hidden: mlp.fc2(mlp.norm(mlp.act(hidden))), mlp.fc1(normed))))
     hidden, count = mlp.norm(mlp.act(mlp.fc1(normed))), tokens.shape[1]
     kept = torch.eye(count - means.shape[2], count, device=means.device).expand(means.shape[0], -1, -1)
     weights = torch.cat([kept, F.pad(means, (kept.shape[1], 0))], dim=1)
@@ -172,7 +180,7 @@ class Backbone(nn.Module):
     @property
     def can_average(self) -> bool:
         """Whether the last block's output is linear in its MLP's hidden layer, as `mlp_half` needs for `means`."""
-        return type(self.vit.blocks[-1].mlp) is Mlp and not (self.training and self.drop.p)
+        return _is_simple(self.vit.blocks[-1].mlp)
 
     def truncate(self, depth: int) -> None:
         """Drop the blocks after layer `depth`."""

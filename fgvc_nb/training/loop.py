@@ -80,7 +80,7 @@ class Loop:
             if stop or due or epoch_over or len(self._unread) >= (1 if machine.device.type == "cpu" else 25):
                 self._read_losses()
             if stop or due or epoch_over:
-                where = self._end_epoch() if epoch_over else f"step {progress.step:,}/{self.steps:,}"
+                where = self._end_epoch(learner) if epoch_over else f"step {progress.step:,}/{self.steps:,}"
                 # A GPU can finish an epoch in less time than it takes to write a checkpoint.
                 recent = machine.device.type == "cuda" and time.monotonic() - saved < 60
                 if stop or due or not recent or progress.step == self.steps:
@@ -106,7 +106,7 @@ class Loop:
             for name, value in figures.items():
                 self.progress.sums[name] = self.progress.sums.get(name, 0) + value
 
-    def _end_epoch(self) -> str:
+    def _end_epoch(self, learner: Learner) -> str:
         progress = self.progress
         epoch, before = divmod(progress.step - 1, self.per_epoch)
         terms = {name: total / (before + 1) for name, total in progress.sums.items()}
@@ -114,6 +114,7 @@ class Loop:
         row |= {"loss": sum(terms.values())} | {f"loss_{name}": value for name, value in terms.items()}
         line = f"epoch {epoch + 1}/{math.ceil(self.steps / self.per_epoch)}  loss {row['loss']:.3f}"
         if len(val := self.data.part("val")):
+            learner.replay.release()  # or predicting would need its memory on top of a step's
             row["val_top1"] = score(predict_rows(self.model, self.data.classes, self.store, val, self.machine))["top1"]
             line += f"  validation {row['val_top1']:.1%}"
         progress.history.append(row | {"seconds": time.monotonic() - self._origin})

@@ -8,12 +8,19 @@ __all__ = ['Replay', 'copied']
 # %% ../../nbs/library/replay.ipynb #c518b59c
 from collections.abc import Callable
 from dataclasses import is_dataclass, replace
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 # %% ../../nbs/library/replay.ipynb #9cac8f67
+@cache
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all of a GPU's recordings, since each new stream takes a workspace of its own."""
+    return torch.cuda.Stream(device)
+
+
 class Replay[T]:
     """Calls one function again and again. If `wanted`, the third call of a kind records it, and later ones replay.
 
@@ -33,10 +40,10 @@ class Replay[T]:
         self.calls += 1
         if not self.wanted or self.calls < 3:  # the first calls compile, choose kernels and fill caches
             return work(*arguments)
-        with torch.cuda.device(arguments[0].device):
+        with torch.cuda.device(device := arguments[0].device):
             if self.recording is None:
                 graph, slots = torch.cuda.CUDAGraph(), copied(list(arguments))
-                with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
+                with torch.cuda.graph(graph, stream=_stream(device), capture_error_mode="thread_local"):
                     result = work(*slots)
                 self.recording = graph, slots, result
             graph, slots, result = self.recording
@@ -45,6 +52,10 @@ class Replay[T]:
                     slot.copy_(argument)
             graph.replay()
         return result
+
+    def release(self) -> None:
+        """Give up the recording's GPU memory. The next call records again."""
+        self.recording = None
 
 
 def copied(value: Any) -> Any:
