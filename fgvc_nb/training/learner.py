@@ -77,10 +77,11 @@ class Learner:
         self.mixer = Mixer(self.config, model.classes)
         self.shared = DistributedDataParallel(model, broadcast_buffers=False) if machine.world > 1 else None
         self.forward: Callable[[Tensor, Rows], Output] = self.shared or model
-        if can_repay_compiling(machine, steps) if self.config.compile is None else self.config.compile:
-            self.forward = torch.compile(self.forward, dynamic=False)
         alone_on_gpu = machine.device.type == "cuda" and machine.world == 1
         self.replay = Replay[tuple[dict[str, Tensor], list[Tensor | None]]](alone_on_gpu and self.config.cuda_graphs)
+        worth_compiling = not self.replay.wanted and can_repay_compiling(machine, steps)
+        if worth_compiling if self.config.compile is None else self.config.compile:
+            self.forward = torch.compile(self.forward, dynamic=False)
         self.parameters = list(model.parameters())
 
     def step(self, step: int, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
