@@ -157,10 +157,11 @@ def test_compiled_and_replayed_steps_equal_plain_ones_with_no_graph_break(method
 def test_the_papers_batch_fits_in_4_gib(method, tmp_path):
     """A whole run, with enough batches to record both the steps and the validation."""
     data = class_folders(tmp_path / "data", dict.fromkeys(("red", "green", "blue"), 40))
+    options = {"recipe": "paper", "batch_size": 10, "epochs": 2, "val_share": 0.4}
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(4 * 2**30 / torch.cuda.mem_get_info()[1])
     try:
-        run = train(data, tmp_path / "run", method=method, recipe="paper", batch_size=10, epochs=2, val_share=0.4)
+        run = train(data, tmp_path / "run", method=method, device="cuda", **options)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert run.metrics["steps"] >= 8 and run.metrics["val"]["n"] >= 30
