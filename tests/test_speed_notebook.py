@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+import torch
 from helpers import FAST, ROOT, picture, shell
 
 from fgvc_nb.analysis import waits
-from fgvc_nb.analysis.timing import Contender, race, standings
+from fgvc_nb.analysis.timing import Contender, _Bench, race, standings
 from fgvc_nb.errors import UserError
 from fgvc_nb.models.registry import METHODS
 from fgvc_nb.recipes import configure
@@ -33,6 +34,16 @@ def test_waiting_for_data_is_told_apart_from_learning(tmp_path, monkeypatch):
     for number in range(24):
         picture(tmp_path / f"{number}.jpg")
     assert [row["seconds"] for row in waits.first_epoch(tmp_path, configure(**FAST), 2)] == [33, 3, 33, 3]
+
+
+@pytest.mark.parametrize("peer", [False, True])
+def test_counting_operations_after_a_prediction_keeps_no_activations(peer):
+    bench, tracked = _Bench(Contender(peer=peer), configure(**FAST)), []
+    bench.model.register_forward_hook(lambda *_: tracked.append(torch.is_grad_enabled()))
+    with torch.enable_grad():  # restores the mode, whatever happens
+        bench.seconds("predict")
+        bench.facts()
+    assert tracked == [False, False]
 
 
 class Doomed(Contender):

@@ -97,7 +97,8 @@ class _Bench:
 
         def count() -> object:
             prepared.close()  # packed products would not be counted
-            return model(machine.put(images))
+            with torch.no_grad():  # or every layer's attention matrix would be kept
+                return model(machine.put(images))
 
         return {"train": lambda: learner.step(next(steps), images, labels), "predict": predict, "count": count}
 
@@ -118,7 +119,6 @@ class _Bench:
         else:
             peak = float("nan")
         with (
-            torch.no_grad(),  # or every layer's attention matrix would be kept
             torch.compiler.set_stance("force_eager"),
             sdpa_kernel(SDPBackend.MATH),
             FlopCounterMode(display=False) as count,
