@@ -5,6 +5,7 @@ import sys
 import nbformat
 import pytest
 from helpers import NBS, OPTIONS, assert_same_weights, figures, papermill, shell
+from papermill import inspect_notebook
 
 from fgvc_nb.training.runs import load_run
 
@@ -59,3 +60,12 @@ def test_papermill_refuses_a_mistake_before_training(data, tmp_path, name, cause
     )
     assert done.returncode != 0 and cause in done.stderr.strip().splitlines()[-1]
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("path", sorted(NBS.glob("experiments/*.ipynb")), ids=lambda path: path.stem)
+def test_papermill_knows_every_parameter(path):
+    """It reads the cell by a pattern, and would call a parameter that it missed unknown."""
+    (cell,) = (cell for cell in nbformat.read(path, 4).cells if "parameters" in cell.metadata.get("tags", []))
+    assigned = {}
+    exec(cell.source, {}, assigned)
+    assert set(inspect_notebook(path)) == set(assigned)
