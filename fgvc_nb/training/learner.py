@@ -79,7 +79,7 @@ class Learner:
         self.forward: Callable[[Tensor, Rows], Output] = self.shared or model
         alone_on_gpu = machine.device.type == "cuda" and machine.world == 1
         self.replay = Replay[tuple[dict[str, Tensor], list[Tensor | None]]](alone_on_gpu and self.config.cuda_graphs)
-        worth_compiling = not self.replay.wanted and can_repay_compiling(machine, steps)
+        worth_compiling = can_repay_compiling(machine, steps, self.replay.wanted)
         if worth_compiling if self.config.compile is None else self.config.compile:
             self.forward = torch.compile(self.forward, dynamic=False)
         self.parameters = list(model.parameters())

@@ -114,9 +114,10 @@ def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def can_repay_compiling(machine: Machine, steps: int) -> bool:
+def can_repay_compiling(machine: Machine, steps: int, replayed: bool) -> bool:
     """Whether `torch.compile` can work here, in a run long enough to win back a minute or two of compiling."""
-    if machine.device.type != "cuda" or steps < 5000:
+    enough = 20_000 if replayed else 5000  # on an H100, compiling takes only 5 ms off a replayed step
+    if machine.device.type != "cuda" or steps < enough:
         return False
     tools = find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
     headers = Path(sysconfig.get_path("include"), "Python.h").exists()
