@@ -1,5 +1,6 @@
 import copy
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -88,10 +89,11 @@ def test_a_step_reads_nothing_back_from_the_device(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_the_forward_pass_compiles_as_one_graph(method):
-    model, (images, _) = learner(method=method).model, batch()
-    ours = torch.compile(model, backend="eager", fullgraph=True)(images, "last")
-    torch.testing.assert_close(ours.features.cls, model(images, "last").features.cls)
+def test_the_forward_pass_and_the_loss_compile_with_no_graph_break(method, monkeypatch):
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
+    plain, compiled = (learner(method=method, compile=on).step(0, *batch()) for on in (False, True))
+    torch.testing.assert_close(compiled, plain)
 
 
 def test_quick_trains_the_backbone_and_every_module(run):

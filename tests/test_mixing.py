@@ -26,6 +26,22 @@ def test_paste_is_pillows():
     assert torch.equal(mask.bool(), mixed[0] != b[0])
 
 
+@given(st.sampled_from(MIXERS), st.integers(4, 64), st.integers(0, 10**6))
+def test_a_batch_is_pillows_picture_by_picture(mixer, size, seed):
+    images = torch.randint(256, (5, 3, size, size), dtype=torch.uint8, generator=torch.Generator().manual_seed(seed))
+    batch = Mixer(configure(mixer=mixer, mix_share=1), 5).mix(images, torch.arange(5), np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    rng.random(5)  # the draw of which pictures to mix
+    for i in range(5):
+        source, target = draw_boxes(mixer, size, rng)
+        for channel in range(3):
+            a, b = (Image.fromarray(images[row, channel].float().numpy()).copy() for row in (i - 1, i))
+            piece = a.crop((source.left, source.top, source.left + source.side, source.top + source.side))
+            b.paste(piece.resize((target.side,) * 2, Image.BILINEAR), (target.left, target.top))
+            np.testing.assert_allclose(batch.images[i, channel], np.asarray(b), atol=0.01)
+        assert batch.masks[i].sum() == target.side**2
+
+
 @given(st.sampled_from(MIXERS), st.integers(16, 448), st.integers(0, 10**6))
 def test_boxes_lie_inside_and_have_the_papers_sizes(mixer, size, seed):
     source, target = draw_boxes(mixer, size, np.random.default_rng(seed))

@@ -41,7 +41,7 @@ def audited(data: Collection, store: PixelStore, machine: Machine) -> tuple[Coll
 def fit(source: str | Path, folder: Path, options: dict[str, Any]) -> Run:
     """Train in `folder`, resume there, or return the same experiment if it has finished there."""
     config = configure(**options)
-    machine, started = pick_machine(config.device, config.precision), time.monotonic()
+    started, machine = time.monotonic(), pick_machine(config.device, config.precision)
     data = open_data(source, config)
     config = configure(data.benchmark, **options)
     check_classes(data)

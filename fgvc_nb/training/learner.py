@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -60,6 +61,14 @@ def windows(images: Tensor, size: int, rng: np.random.Generator) -> Tensor:
     return torch.stack([images[i, :, y : y + size, x : x + size] for i, (y, x) in enumerate(corners)])
 
 # %% ../../nbs/lessons/11_training.ipynb #c5dfd626
+def _judge(model: Method, mixer: Mixer, batch: Mixed, output: Output) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss of a forward pass; and for the log, its terms and the accuracy."""
+    targets = mixer.targets(batch, output.features)
+    terms = model.losses(output, targets)
+    figures = terms | {"accuracy": targets.soft.gather(1, model.predict(output).argmax(1, keepdim=True)).mean()}
+    return torch.stack(list(terms.values())).sum(), {name: value.detach() for name, value in figures.items()}
+
+
 class Learner:
     """A model with its optimiser and mixer. It makes one update at a time, for any method."""
 
@@ -79,9 +88,11 @@ class Learner:
         self.forward: Callable[[Tensor, Rows], Output] = self.shared or model
         alone_on_gpu = machine.device.type == "cuda" and machine.world == 1
         self.replay = Replay[tuple[dict[str, Tensor], list[Tensor | None]]](alone_on_gpu and self.config.cuda_graphs)
+        self.judge: Callable[[Mixed, Output], tuple[Tensor, dict[str, Tensor]]] = partial(_judge, model, self.mixer)
         worth_compiling = can_repay_compiling(machine, steps, self.replay.wanted)
         if worth_compiling if self.config.compile is None else self.config.compile:
             self.forward = torch.compile(self.forward, dynamic=False)
+            self.judge = torch.compile(self.judge, dynamic=False, disable=machine.world > 1)  # AMCCL gathers
         self.parameters = list(model.parameters())
 
     def step(self, step: int, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -124,11 +135,8 @@ class Learner:
             with self.shared.no_sync() if self.shared and not (last and end == count) else nullcontext():
                 with self.machine.autocast(), nullcontext() if self.config.compile else packing(model, self.machine):
                     output = self.forward(piece.images, rows)
-                targets = self.mixer.targets(piece, output.features)
-                terms = model.losses(output, targets)
-                self.scaler.scale(torch.stack(list(terms.values())).sum() * share).backward()
+                loss, figures = self.judge(piece, output)
+                self.scaler.scale(loss * share).backward()
             scores += [] if last else [rollout(output.features)]
-            guesses = model.predict(output).argmax(1, keepdim=True)
-            for name, value in (terms | {"accuracy": targets.soft.gather(1, guesses).mean()}).items():
-                means[name] = value.detach() * share + means.get(name, 0)
+            means = {name: value * share + means.get(name, 0) for name, value in figures.items()}
         return means, scores

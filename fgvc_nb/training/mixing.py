@@ -6,7 +6,7 @@
 __all__ = ['Box', 'draw_boxes', 'paste', 'attention_share', 'patch_masks', 'Mixed', 'Mixer']
 
 # %% ../../nbs/lessons/10_ramix.ipynb #2b5c4c16
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor
 from ..config import Config
 from ..layers.backbone import Features, Rows
 from ..models.method import Targets, one_hot
+from .pasting import paste_squares
 
 # %% ../../nbs/lessons/10_ramix.ipynb #a65aa362
 @dataclass(frozen=True)
@@ -33,10 +34,6 @@ class Box:
         top, left = rng.integers(0, size - side + 1, size=2).tolist()
         return cls(top, left, side)
 
-    def of(self, pixels: Tensor) -> Tensor:
-        """This square of a (..., H, W) tensor, as a view."""
-        return pixels[..., self.top : self.top + self.side, self.left : self.left + self.side]
-
 
 def draw_boxes(mixer: str, size: int, rng: np.random.Generator) -> tuple[Box, Box]:
     """The square to take from picture A, and the square of picture B that it replaces."""
@@ -49,12 +46,9 @@ def draw_boxes(mixer: str, size: int, rng: np.random.Generator) -> tuple[Box, Bo
 
 
 def paste(a: Tensor, b: Tensor, source: Box, target: Box) -> tuple[Tensor, Tensor]:
-    """MFVT eq. 8 for two (3, H, W) pictures: the mixed picture, and the (H, W) mask M."""
-    mixed, mask = b.to(torch.float32, copy=True), torch.zeros(b.shape[1:], device=b.device)
-    piece = source.of(a)[None].float()
-    target.of(mixed).copy_(F.interpolate(piece, target.side, mode="bilinear", antialias=True)[0])
-    target.of(mask).fill_(1)
-    return mixed, mask
+    """MFVT eq. 8 for two (3, H, H) pictures: the mixed picture, and the (H, H) mask M."""
+    mixed, masks = paste_squares(a[None], b[None], torch.tensor([[astuple(source), astuple(target)]], device=a.device))
+    return mixed[0], masks[0]
 
 # %% ../../nbs/lessons/10_ramix.ipynb #d49c9f97
 def attention_share(attention: Tensor, masks: Tensor, renormalise: bool = True) -> Tensor:
@@ -97,11 +91,12 @@ class Mixer:
         count, _, size, _ = images.shape
         masks = torch.zeros(count, size, size, device=images.device)
         mixed = Mixed(images.to(torch.float32, copy=True), labels, labels.clone(), masks)
-        if self.config.mixer not in ("none", "patchmix") and count > 1 and done < self.config.mix_until:
-            for i in np.flatnonzero(rng.random(count) < self.config.mix_share).tolist():
-                boxes = draw_boxes(self.config.mixer, size, rng)
-                mixed.images[i], masks[i] = paste(images[i - 1], images[i], *boxes)
-                mixed.partners[i] = labels[i - 1]
+        mixing = self.config.mixer not in ("none", "patchmix") and count > 1 and done < self.config.mix_until
+        if mixing and (chosen := np.flatnonzero(rng.random(count) < self.config.mix_share).tolist()):
+            boxes = [[astuple(box) for box in draw_boxes(self.config.mixer, size, rng)] for _ in chosen]
+            i, squares = (torch.tensor(each).to(images.device, non_blocking=images.is_cuda) for each in (chosen, boxes))
+            mixed.images[i], masks[i] = paste_squares(images[i - 1], images[i], squares)
+            mixed.partners[i] = labels[i - 1]
         return mixed
 
     def targets(self, mixed: Mixed, found: Features) -> Targets:
