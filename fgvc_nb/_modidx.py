@@ -404,6 +404,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'fgvc_nb.layers.heads.Heads.vote': ('lessons/cti.html#heads.vote', 'fgvc_nb/layers/heads.py'),
                                       'fgvc_nb.layers.heads.soft_cross_entropy': ( 'lessons/cti.html#soft_cross_entropy',
                                                                                    'fgvc_nb/layers/heads.py')},
+            'fgvc_nb.layers.patches': { 'fgvc_nb.layers.patches.cut': ('library/patches.html#cut', 'fgvc_nb/layers/patches.py'),
+                                        'fgvc_nb.layers.patches.project': ('library/patches.html#project', 'fgvc_nb/layers/patches.py')},
             'fgvc_nb.layers.pretrained': { 'fgvc_nb.layers.pretrained._is_plain': ( 'library/pretrained.html#_is_plain',
                                                                                     'fgvc_nb/layers/pretrained.py'),
                                            'fgvc_nb.layers.pretrained._shape': ( 'library/pretrained.html#_shape',

@@ -8,6 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fgvc_nb.layers import recomputing
 from fgvc_nb.layers.backbone import Backbone, Inserts, attend
+from fgvc_nb.layers.patches import cut
 from fgvc_nb.settings import load_settings
 
 
@@ -120,3 +121,11 @@ def test_recomputing_keeps_less_and_repeats_no_product(monkeypatch, dropout):
     torch.testing.assert_close(lean[0], plain[0], atol=0, rtol=0)
     assert lean[1] == plain[1]
     assert lean[2] == plain[2] - (0 if dropout else 12)
+
+
+@pytest.mark.parametrize(("size", "step", "side"), [(16, 16, 48), (16, 12, 50), (14, 14, 45)])
+def test_a_linear_layer_on_cut_patches_is_the_convolution(size, step, side):
+    torch.manual_seed(0)
+    cutter, images = torch.nn.Conv2d(3, 5, size, step), torch.randn(2, 3, side, side + step)
+    found = cut(cutter, images) @ cutter.weight.flatten(1).T + cutter.bias
+    torch.testing.assert_close(found.movedim(3, 1), cutter(images))

@@ -14,7 +14,6 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,17 +70,23 @@ class _Bench:
     def _peer(self, contender: Contender, config: Config, images: Tensor, labels: Tensor) -> dict[str, Job]:
         if contender.allocator:
             keep_freed_memory()
-        peer, normalised = Peer(config, CLASSES), images / 127.5 - 1
+        peer = Peer(config, CLASSES)
         self.machine: Machine = peer.machine
         self.model: torch.nn.Module = peer.model
         if peer.machine.device.type == "cuda":  # as a data loader would hand them over
-            normalised, labels = normalised.pin_memory(), labels.pin_memory()
+            images, labels = images.pin_memory(), labels.pin_memory()
         for block in peer.model.blocks:
             block.attn.fused_attn &= not contender.materialised
         if config.compile:
             peer.model.compile(mode="reduce-overhead" if config.cuda_graphs else None)
-        predict = partial(peer.predict, normalised)
-        return {"train": partial(peer.step, normalised, labels), "predict": predict, "count": predict}
+
+        def normalised() -> Tensor:  # on the device, so that the peer moves no more bytes than we do
+            return peer.machine.put(images) / 127.5 - 1
+
+        def predict() -> Tensor:
+            return peer.predict(normalised())
+
+        return {"train": lambda: peer.step(normalised(), labels), "predict": predict, "count": predict}
 
     def _ours(self, contender: Contender, config: Config, images: Tensor, labels: Tensor) -> dict[str, Job]:
         machine, model = pick_machine(config.device, config.precision), build_model(config, CLASSES)

@@ -17,6 +17,7 @@ from timm.layers import Mlp, resample_abs_pos_embed
 from torch import Tensor, nn
 
 from ..errors import UserError
+from .patches import project
 from .pretrained import load_vit
 from .recomputing import recomputed
 
@@ -189,7 +190,7 @@ class Backbone(nn.Module):
     def embed(self, images: Tensor) -> tuple[Tensor, Grid]:
         """Eq. 1, and the grid. A picture below the full size takes the middle of the position embeddings."""
         vit, prefix = self.vit, self.vit.num_prefix_tokens
-        patches = vit.patch_embed.norm(vit.patch_embed.proj((images - self.mean) / self.std).permute(0, 2, 3, 1))
+        patches = vit.patch_embed.norm(project(vit.patch_embed.proj, (images - self.mean) / self.std))
         count, height, width, _ = patches.shape
         blank = vit._pos_embed(self.mean.new_zeros(1, self.side**2, self.dim))  # all that is learned, and no picture
         top, left = (self.side - height) // 2, (self.side - width) // 2

@@ -16,6 +16,7 @@ from timm.layers import Mlp
 from torch import Tensor, nn
 
 from ..layers.backbone import Backbone, Rows
+from ..layers.patches import cut
 from ..models.method import Method, Output
 from .machine import Machine
 from .replay import Replay, copied
@@ -52,13 +53,8 @@ def _linear(weight: Tensor, bias: Tensor | None) -> Forward:
 
 def _cutting(cutter: nn.Conv2d) -> Forward:
     """The patch embedding as a linear layer on each patch, which is twice as fast as the convolution."""
-    linear, size, step = _linear(cutter.weight.flatten(1), cutter.bias), cutter.kernel_size[0], cutter.stride[0]
-
-    def forward(images: Tensor) -> Tensor:
-        patches = images.bfloat16().unfold(2, size, step).unfold(3, size, step)  # (B, 3, H, W, size, size)
-        return linear(patches.movedim(1, 3).flatten(3)).movedim(3, 1)
-
-    return forward
+    linear = _linear(cutter.weight.flatten(1), cutter.bias)
+    return lambda images: linear(cut(cutter, images.bfloat16())).movedim(3, 1)
 
 
 def _fast_forwards(backbone: Backbone) -> dict[nn.Module, Forward]:

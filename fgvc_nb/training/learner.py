@@ -103,8 +103,8 @@ class Learner:
         rng = np.random.default_rng([c.seed, 2, step, machine.rank])  # so a resumed run draws the same
         if c.dropout:
             torch.manual_seed(int(rng.integers(2**63)))
-        images = windows(images, model.backbone.pixels(kept_side(model.backbone.side, c.patch_keep)), rng)
-        batch = self.mixer.mix(machine.put(images), machine.put(labels), rng, step / self.steps)
+        images = windows(machine.put(images), model.backbone.pixels(kept_side(model.backbone.side, c.patch_keep)), rng)
+        batch = self.mixer.mix(images, machine.put(labels), rng, step / self.steps)
         twice = c.mixer == "patchmix" and step / self.steps < c.mix_until  # ACC-ViT's second pass: lesson 12
         means, gradients = self.replay(self._gradients, *vars(batch).values(), twice)
         for parameter, gradient in zip(self.parameters, gradients, strict=True):

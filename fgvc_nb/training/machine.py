@@ -46,9 +46,13 @@ class Machine:
 
     def put(self, tensor: Tensor) -> Tensor:
         """Copy to the device; on CUDA, without waiting."""
-        if self.device.type == "cuda" and tensor.is_cpu:
-            return tensor.pin_memory().to(self.device, non_blocking=True)
-        return tensor.to(self.device)
+        if self.device.type != "cuda" or not tensor.is_cpu:
+            return tensor.to(self.device)
+        if tensor.dtype == torch.uint8 and not tensor.is_pinned():
+            # torch would copy pictures with a team of threads, and wait for those that the loader crowds out.
+            pixels, tensor = tensor.numpy(), torch.empty_like(tensor, pin_memory=True)
+            tensor.numpy()[...] = pixels
+        return tensor.pin_memory().to(self.device, non_blocking=True)
 
     def wait(self) -> None:
         """Wait until the device has done all that it was asked."""
