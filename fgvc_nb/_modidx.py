@@ -832,6 +832,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'fgvc_nb.training.mixing': { 'fgvc_nb.training.mixing.Box': ('lessons/ramix.html#box', 'fgvc_nb/training/mixing.py'),
                                          'fgvc_nb.training.mixing.Box.anywhere': ( 'lessons/ramix.html#box.anywhere',
                                                                                    'fgvc_nb/training/mixing.py'),
+                                         'fgvc_nb.training.mixing.Box.of': ('lessons/ramix.html#box.of', 'fgvc_nb/training/mixing.py'),
                                          'fgvc_nb.training.mixing.Mixed': ('lessons/ramix.html#mixed', 'fgvc_nb/training/mixing.py'),
                                          'fgvc_nb.training.mixing.Mixed.__getitem__': ( 'lessons/ramix.html#mixed.__getitem__',
                                                                                         'fgvc_nb/training/mixing.py'),

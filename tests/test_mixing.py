@@ -17,8 +17,9 @@ def flat(labels, size=32):
     return labels.float().view(-1, 1, 1, 1).expand(-1, 3, size, size)
 
 
-def test_paste_is_pillows():
-    a, b = torch.rand(2, 1, 40, 40, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("shapes", [[(40, 40), (40, 40)], [(35, 50), (45, 25)]])
+def test_paste_is_pillows(shapes):
+    a, b = (torch.rand(1, *shape, generator=torch.Generator().manual_seed(n)) for n, shape in enumerate(shapes))
     mixed, mask = paste(a, b, Box(3, 5, 28), Box(20, 9, 12))
     expected = Image.fromarray(b[0].numpy()).copy()
     expected.paste(Image.fromarray(a[0].numpy()).crop((5, 3, 33, 31)).resize((12, 12), Image.BILINEAR), (9, 20))

@@ -34,6 +34,10 @@ class Box:
         top, left = rng.integers(0, size - side + 1, size=2).tolist()
         return cls(top, left, side)
 
+    def of(self, pixels: Tensor) -> Tensor:
+        """This square of a (..., H, W) tensor, as a view."""
+        return pixels[..., self.top : self.top + self.side, self.left : self.left + self.side]
+
 
 def draw_boxes(mixer: str, size: int, rng: np.random.Generator) -> tuple[Box, Box]:
     """The square to take from picture A, and the square of picture B that it replaces."""
@@ -46,7 +50,7 @@ def draw_boxes(mixer: str, size: int, rng: np.random.Generator) -> tuple[Box, Bo
 
 
 def paste(a: Tensor, b: Tensor, source: Box, target: Box) -> tuple[Tensor, Tensor]:
-    """MFVT eq. 8 for two (3, H, H) pictures: the mixed picture, and the (H, H) mask M."""
+    """MFVT eq. 8 for two (3, H, W) pictures: the mixed picture, and the (H, W) mask M."""
     mixed, masks = paste_squares(a[None], b[None], torch.tensor([[astuple(source), astuple(target)]], device=a.device))
     return mixed[0], masks[0]
 

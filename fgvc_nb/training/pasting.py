@@ -12,17 +12,18 @@ from torch import Tensor
 
 # %% ../../nbs/library/pasting.ipynb #402b9a4e
 def paste_squares(a: Tensor, b: Tensor, squares: Tensor) -> tuple[Tensor, Tensor]:
-    """Pictures `b` with a square of each of `a` pasted in, (B, 3, H, H), and the (B, H, H) masks of the pastes.
+    """Pictures `b` with a square of each of `a` pasted in, (B, 3, H, W), and the (B, H, W) masks of the pastes.
 
     `squares` is (B, 2, 3): the top, left and side of the square to take, then of the square that it replaces.
     """
-    sides = squares[:, :, 2:, None]
-    centres = torch.arange(a.shape[-1], device=a.device) + 0.5 - squares[:, :, :2, None]  # from each square's corner
-    in_source, in_target = ((centres > 0) & (centres < sides)).unbind(1)  # (B, 2, H): rows, then columns
+    sides, (height, width), longest = squares[:, :, 2:, None], b.shape[2:], max(*a.shape[2:], *b.shape[2:])
+    centres = torch.arange(longest, device=a.device) + 0.5 - squares[:, :, :2, None]  # from each square's corner
+    in_source, in_target = ((centres > 0) & (centres < sides)).unbind(1)  # (B, 2, longest): rows, then columns
     scale = sides[:, :1] / sides[:, 1:]
-    distance = (centres[:, 1, :, :, None] * scale - centres[:, 0, :, None]).abs()  # (B, 2, target's H, source's H)
+    distance = (centres[:, 1, :, :, None] * scale - centres[:, 0, :, None]).abs()  # (B, 2, target, source)
     triangles = (scale.clamp(min=1) - distance).relu() * in_source[:, :, None]
     rows, columns = F.normalize(triangles, p=1, dim=-1).chunk(2, dim=1)
-    masks = in_target[:, 0, :, None] & in_target[:, 1, None]
+    rows, columns = rows[..., :height, : a.shape[2]], columns[..., :width, : a.shape[3]]
+    masks = in_target[:, 0, :height, None] & in_target[:, 1, None, :width]
     with torch.autocast(a.device.type, enabled=False):
         return torch.where(masks[:, None], rows @ a.float() @ columns.mT, b), masks.float()
