@@ -89,10 +89,18 @@ def test_a_step_reads_nothing_back_from_the_device(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
+def test_the_forward_pass_compiles_as_one_graph(method):
+    model, (images, _) = learner(method=method).model, batch()
+    ours = torch.compile(model, backend="eager", fullgraph=True)(images, "last")
+    torch.testing.assert_close(ours.features.cls, model(images, "last").features.cls)
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_the_forward_pass_and_the_loss_compile_with_no_graph_break(method, monkeypatch):
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
-    plain, compiled = (learner(method=method, compile=on).step(0, *batch()) for on in (False, True))
+    both = (learner(method=method, compile=on) for on in (False, True))
+    plain, compiled = ([each.step(n, *batch()) for n in range(2)] for each in both)  # the heads start at zero
     torch.testing.assert_close(compiled, plain)
 
 
